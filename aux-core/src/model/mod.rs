@@ -1,0 +1,1 @@
+//! Deterministic models of the kernel drivers that fill an AUX ring.

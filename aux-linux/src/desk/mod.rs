@@ -1,0 +1,1 @@
+//! Reading recordings: what `inspect`, `extract` and `repair` share.

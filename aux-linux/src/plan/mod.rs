@@ -1,0 +1,1 @@
+//! Ring sizes for this machine, or for a described one.

@@ -1,0 +1,1 @@
+//! The QEMU lab: real kernels with a stand-in trace PMU.

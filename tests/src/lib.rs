@@ -1,0 +1,4 @@
+//! What the cross-crate tests and the benchmarks share.
+
+pub mod host;
+pub mod lab;
