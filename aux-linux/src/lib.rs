@@ -1,10 +1,12 @@
 //! Hardware trace on Linux, through `perf_event_open` and its AUX ring.
 
+mod attr;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "desk")]
 mod desk;
 mod error;
+mod perfdata;
 pub mod plan;
 
 #[cfg(feature = "cli")]

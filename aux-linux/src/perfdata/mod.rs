@@ -1,0 +1,4 @@
+//! The perf.data format.
+
+pub(crate) mod encode;
+pub(crate) mod layout;
