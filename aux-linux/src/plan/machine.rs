@@ -1,0 +1,150 @@
+//! The facts about a machine and a process that bound their rings.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use aux_core::sizing::{Budget, PageSize};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The kernel's fixed inode number for the initial user namespace.
+const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
+/// A machine's limits on perf rings, as they apply to one process.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub(crate) page: PageSize,
+    pub(crate) cpus: u32,
+    pub(crate) mlock_kb: u32,
+    pub(crate) memlock: Memlock,
+    pub(crate) pinned_bytes: u64,
+    /// RAM, or the address space if that is smaller. `u64::MAX` when unknown.
+    pub(crate) memory_bytes: u64,
+}
+
+/// Whether `RLIMIT_MEMLOCK` applies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Memlock {
+    Bytes(u64),
+    /// It does not, for this reason.
+    Lifted(&'static str),
+}
+
+impl Machine {
+    /// Reads this machine's limits for the calling process. It needs no PMU, and
+    /// takes the kernel's default for a setting that `/proc` or `/sys` does not show.
+    ///
+    /// # Errors
+    ///
+    /// If the page size is not 4, 16 or 64 KiB, or a setting is not a number.
+    pub fn current() -> Result<Self> {
+        let page_bytes = rustix::param::page_size();
+        let page = PageSize::from_bytes(page_bytes as u64).ok_or_else(|| {
+            let message =
+                format!("pages of {page_bytes} bytes are not supported: only 4, 16 and 64 KiB are");
+            Error::new(ErrorKind::Unsupported, message)
+        })?;
+        let mlock_kb = read("/proc/sys/kernel/perf_event_mlock_kb", |text| {
+            text.parse::<i32>().ok()
+        })?;
+        let system = rustix::system::sysinfo();
+        let ram = u128::from(system.totalram) * u128::from(system.mem_unit);
+        Ok(Self {
+            page,
+            cpus: match read("/sys/devices/system/cpu/online", count_cpus)? {
+                Some(cpus) => cpus,
+                None => rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count()),
+            },
+            // The kernel widens a negative value to a huge unsigned one.
+            mlock_kb: mlock_kb.map_or(Budget::default_mlock_kb(page), i32::cast_unsigned),
+            memlock: current_memlock()?,
+            pinned_bytes: read("/proc/self/status", pinned_bytes)?.unwrap_or(0),
+            memory_bytes: ram.min(isize::MAX as u128) as u64,
+        })
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        let budget = Budget::new(self.page, self.cpus, self.mlock_kb).pinned(self.pinned_bytes);
+        match self.memlock {
+            Memlock::Bytes(bytes) => budget.memlock(bytes),
+            Memlock::Lifted(_) => budget,
+        }
+    }
+}
+
+fn current_memlock() -> Result<Memlock> {
+    let paranoid = read("/proc/sys/kernel/perf_event_paranoid", |text| {
+        text.parse::<i32>().ok()
+    })?;
+    Ok(match getrlimit(Resource::Memlock).current {
+        _ if can_lock_freely() => Memlock::Lifted("CAP_IPC_LOCK"),
+        _ if paranoid.is_some_and(|level| level < 0) => {
+            Memlock::Lifted("perf_event_paranoid is -1")
+        }
+        None => Memlock::Lifted("unlimited"),
+        Some(bytes) => Memlock::Bytes(bytes),
+    })
+}
+
+/// Root in a container's own user namespace shows the capability, to no effect.
+fn can_lock_freely() -> bool {
+    let namespace = fs::metadata("/proc/self/ns/user");
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && namespace.map_or(true, |namespace| namespace.ino() == INITIAL_USER_NAMESPACE)
+}
+
+/// `None` for a file that cannot be read; an error for one that makes no sense.
+fn read<T>(path: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let Ok(bytes) = fs::read(path) else {
+        return Ok(None);
+    };
+    let text = String::from_utf8_lossy(&bytes);
+    let invalid = || {
+        Error::new(
+            ErrorKind::InvalidData,
+            format!("cannot make sense of {path}: {text:?}"),
+        )
+    };
+    parse(text.trim()).map(Some).ok_or_else(invalid)
+}
+
+fn count_cpus(list: &str) -> Option<u32> {
+    list.split(',').try_fold(0u32, |count, range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let more = last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?;
+        count.checked_add(more)?.checked_add(1)
+    })
+}
+
+fn pinned_bytes(status: &str) -> Option<u64> {
+    match status.lines().find_map(|line| line.strip_prefix("VmPin:")) {
+        Some(size) => super::parse_bytes(size).ok(),
+        None => Some(0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn online_cpus_are_counted_across_holes() {
+        assert_eq!(count_cpus("0"), Some(1));
+        assert_eq!(count_cpus("0-3,8,10-11"), Some(7));
+        for bad in ["", "3-0", "0-4294967295", "all"] {
+            assert_eq!(count_cpus(bad), None);
+        }
+    }
+
+    #[test]
+    fn pinned_memory_is_read_from_the_status_file() {
+        assert_eq!(
+            pinned_bytes("VmLck:\t 8 kB\nVmPin:\t      12 kB\n"),
+            Some(12 << 10)
+        );
+        assert_eq!(pinned_bytes("Name:\tsh\n"), Some(0));
+        assert_eq!(pinned_bytes("VmPin:\tlots\n"), None);
+    }
+}

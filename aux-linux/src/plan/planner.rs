@@ -1,0 +1,250 @@
+//! From the sizes asked for to the sizes to map.
+
+use aux_core::Driver;
+use aux_core::sizing::{RingSize, Rings, Slack, Watermark};
+
+use super::choice::{Range, choose, data_floor_bytes};
+use super::{Bytes, Machine, RingSizes};
+use crate::{Error, ErrorKind, Result};
+
+/// What perf gives a privileged user.
+const DEFAULT_AUX_BYTES: u64 = 4 << 20;
+const DEFAULT_DATA_BYTES: u64 = 256 << 10;
+/// Defaults leave a small board the rest of its memory.
+const DEFAULT_SHARE_OF_MEMORY: u64 = 16;
+
+/// Ring sizes and a watermark that fit a [`Machine`].
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(super) request: Request,
+    pub(crate) rings: Rings,
+    /// An overwriting ring has none.
+    pub(crate) watermark: Option<Watermark>,
+    notes: Vec<String>,
+}
+
+/// A checked request, kept so that it can be planned again in less memory.
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    pub machine: Machine,
+    pub driver: Driver,
+    pub count: u32,
+    pub data: Range,
+    pub aux: Range,
+    sizes: RingSizes,
+    overwrite: bool,
+    rounding_notes: Vec<String>,
+}
+
+impl Machine {
+    /// Plans `rings` mappings for `driver`: one for each traced CPU, or thread.
+    ///
+    /// A size left out of `sizes` is the largest that fits, up to 4 MiB of AUX and
+    /// 256 KiB of data. With `overwrite` the rings are for snapshots, and have no
+    /// watermark.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::DoesNotFit`] names the limit, the value that lifts it and the
+    /// largest sizes that fit. [`ErrorKind::Usage`] is for sizes that make no sense.
+    pub fn plan(
+        &self,
+        driver: Driver,
+        rings: usize,
+        sizes: RingSizes,
+        overwrite: bool,
+    ) -> Result<Plan> {
+        let plan = self.draft(driver, rings, sizes, overwrite)?;
+        match plan.obstacle() {
+            None => Ok(plan),
+            Some(obstacle) => Err(Error::new(ErrorKind::DoesNotFit, plan.explain(obstacle))),
+        }
+    }
+
+    /// A plan that may not fit: see [`Plan::obstacle`].
+    pub(crate) fn draft(
+        &self,
+        driver: Driver,
+        rings: usize,
+        sizes: RingSizes,
+        overwrite: bool,
+    ) -> Result<Plan> {
+        let count = u32::try_from(rings).ok().filter(|&count| count > 0);
+        let count = count.ok_or_else(|| Error::usage(format!("cannot plan {rings} rings")))?;
+        let page = self.page;
+        let up_to = |least_pages, most_bytes| {
+            let least = RingSize::at_least(page.bytes_in(least_pages), page)?;
+            Some(Range {
+                least,
+                most: RingSize::at_least(most_bytes, page)?,
+            })
+        };
+        let range = |given: Option<RingSize>, default: Option<Range>| {
+            given
+                .map(Range::exactly)
+                .or(default)
+                .expect("the default sizes are valid rings")
+        };
+        let mut notes = Vec::new();
+        let request = Request {
+            machine: self.clone(),
+            driver,
+            count,
+            data: range(sizes.data(page, &mut notes)?, up_to(1, DEFAULT_DATA_BYTES)),
+            aux: range(sizes.aux(page, &mut notes)?, up_to(2, DEFAULT_AUX_BYTES)),
+            sizes,
+            overwrite,
+            rounding_notes: notes,
+        };
+        let room = request.room();
+        let modest = room.min(self.memory_bytes / DEFAULT_SHARE_OF_MEMORY / u64::from(count));
+        let (data, aux) = (request.data, request.aux);
+        let chosen = match data.least == data.most || aux.least == aux.most {
+            true => choose(data, aux, room),
+            false => choose(data, aux, modest).or_else(|| choose(data, aux, room)),
+        };
+        request.with_sizes(chosen.unwrap_or((data.most, aux.most)))
+    }
+}
+
+impl Request {
+    /// The bytes that each mapping may lock.
+    pub(super) fn room(&self) -> u64 {
+        let lockable = self.machine.budget().available_bytes().unwrap_or(u64::MAX);
+        lockable.min(self.machine.memory_bytes) / u64::from(self.count)
+    }
+
+    /// The largest sizes within `room` that exceed neither those asked for nor the
+    /// allocator's limits. The AUX ring gives way before a data ring that was given.
+    pub(super) fn nearest(&self, room: u64) -> Option<(RingSize, RingSize)> {
+        let page = self.machine.page;
+        let least = RingSize::min_aux(self.driver, page);
+        let aux = Range {
+            least,
+            most: self.aux.most.clamp(least, RingSize::max_aux(page)),
+        };
+        let most = self.data.most.min(RingSize::max_data(page));
+        let data = |least: RingSize| Range {
+            least: least.min(most),
+            most,
+        };
+        choose(data(self.data.least), aux, room)
+            .or_else(|| choose(data(RingSize::at_least(1, page)?), aux, room))
+    }
+
+    fn with_sizes(&self, (data, aux): (RingSize, RingSize)) -> Result<Plan> {
+        let mut notes = self.rounding_notes.clone();
+        let given = self.sizes.watermark(aux, &mut notes)?;
+        let watermark = given.unwrap_or(Watermark::recommended(self.driver, aux));
+        if self.overwrite {
+            notes.extend(given.map(|_| "a snapshot ring has no watermark: ignoring it".into()));
+        } else if Slack::new(self.driver, aux, watermark).bytes() == 0 {
+            notes.push(no_slack_note(self.driver, aux, watermark));
+        }
+        if data < self.data.most && data.bytes() < data_floor_bytes(aux) {
+            notes.push(format!(
+                "only {} is left for each data ring, which may lose sideband records",
+                Bytes(data.bytes())
+            ));
+        }
+        Ok(Plan {
+            request: self.clone(),
+            rings: Rings::new(self.count, data, aux),
+            watermark: (!self.overwrite).then_some(watermark),
+            notes,
+        })
+    }
+}
+
+fn no_slack_note(driver: Driver, aux: RingSize, watermark: Watermark) -> String {
+    let better = Watermark::recommended(driver, aux);
+    let remedy = match Slack::new(driver, aux, better).bytes() {
+        0 => "use a ring of at least 8 pages".into(),
+        _ => format!("{} avoids that", Bytes(better.bytes().into())),
+    };
+    format!(
+        "a watermark of {} in an AUX ring of {} leaves the reader no time, so expect lost trace; {remedy}",
+        Bytes(watermark.bytes().into()),
+        Bytes(aux.bytes()),
+    )
+}
+
+impl Plan {
+    /// The length of each data ring, without its control page.
+    pub fn data_bytes(&self) -> usize {
+        // A plan that fits is within `Machine::memory_bytes`, and so within `usize`.
+        self.rings.data.bytes() as usize
+    }
+
+    /// The length of each AUX ring.
+    pub fn aux_bytes(&self) -> usize {
+        self.rings.aux.bytes() as usize
+    }
+
+    /// The value for `attr.aux_watermark`. It is 0 only for an overwriting ring.
+    pub fn watermark_bytes(&self) -> u32 {
+        self.watermark.map_or(0, Watermark::bytes)
+    }
+
+    /// What the user should be told about these sizes.
+    pub(crate) fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Maps the rings, in less memory if the kernel refuses what should have fitted.
+    ///
+    /// `attempt` opens the events and maps the rings of the plan that it is given.
+    /// On `EPERM` from `mmap` it releases them all and returns `None`. Default sizes
+    /// then shrink. Given sizes are refused, once further attempts have found the
+    /// largest that map.
+    pub(crate) fn map_with<T>(
+        self,
+        mut attempt: impl FnMut(&Self) -> Result<Option<T>>,
+    ) -> Result<(Self, T)> {
+        let mut plan = self;
+        loop {
+            if let Some(mapped) = attempt(&plan)? {
+                return Ok((plan, mapped));
+            }
+            plan = match plan.after_eperm() {
+                Ok(smaller) => smaller,
+                Err(_) => return Err(plan.pool_refusal(Some(plan.largest_mappable(&mut attempt)?))),
+            };
+        }
+    }
+
+    /// The next smaller defaults, for when `mmap` gave `EPERM` although this plan fitted.
+    pub(crate) fn after_eperm(&self) -> Result<Self> {
+        let request = &self.request;
+        let sizes = choose(request.data, request.aux, room_below(self.rings));
+        let smaller = sizes.and_then(|sizes| request.with_sizes(sizes).ok());
+        let mut plan = smaller.ok_or_else(|| self.pool_refusal(None))?;
+        plan.notes.push(plan.shrunk_note());
+        Ok(plan)
+    }
+
+    fn largest_mappable<T>(
+        &self,
+        attempt: &mut impl FnMut(&Self) -> Result<Option<T>>,
+    ) -> Result<Option<Rings>> {
+        // The given watermark may not suit the smaller rings.
+        let request = Request {
+            sizes: RingSizes::default(),
+            ..self.request.clone()
+        };
+        let mut rings = self.rings;
+        while let Some(sizes) = request.nearest(room_below(rings)) {
+            let probe = request.with_sizes(sizes)?;
+            rings = probe.rings;
+            if attempt(&probe)?.is_some() {
+                return Ok(Some(rings));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Just less than each of `rings` locks.
+fn room_below(rings: Rings) -> u64 {
+    rings.locked_bytes() / u64::from(rings.count) - 1
+}

@@ -1,0 +1,198 @@
+//! Why a plan does not fit, and what to change.
+
+use std::fmt;
+
+use aux_core::sizing::{RingSize, Rings, Shortfall};
+
+use super::machine::Memlock;
+use super::{Bytes, Plan};
+use crate::{Error, ErrorKind};
+
+const POOL_IS_HELD: &str =
+    "other perf rings of this user hold part of the kernel.perf_event_mlock_kb allowance";
+
+/// The limit that a plan runs into.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Obstacle {
+    AuxTooSmall,
+    AuxTooLarge,
+    DataTooLarge,
+    LockedMemory(Shortfall),
+    Memory,
+}
+
+impl Plan {
+    /// Limits that no setting lifts come first.
+    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
+        let (rings, machine) = (self.rings, &self.request.machine);
+        if rings.aux < RingSize::min_aux(self.request.driver, machine.page) {
+            Some(Obstacle::AuxTooSmall)
+        } else if rings.aux > RingSize::max_aux(machine.page) {
+            Some(Obstacle::AuxTooLarge)
+        } else if rings.data > RingSize::max_data(machine.page) {
+            Some(Obstacle::DataTooLarge)
+        } else if rings.locked_bytes() > machine.memory_bytes {
+            Some(Obstacle::Memory)
+        } else {
+            machine
+                .budget()
+                .check(rings)
+                .err()
+                .map(Obstacle::LockedMemory)
+        }
+    }
+
+    /// The cause on the first line, then one remedy on each.
+    pub(crate) fn explain(&self, obstacle: Obstacle) -> String {
+        let (rings, request) = (self.rings, &self.request);
+        let (machine, page) = (&request.machine, request.machine.page);
+        let [data, aux, page_bytes] =
+            [rings.data.bytes(), rings.aux.bytes(), page.bytes()].map(Bytes);
+        let mut text = match obstacle {
+            Obstacle::AuxTooSmall => {
+                let least = RingSize::min_aux(request.driver, page);
+                format!(
+                    "an AUX ring of {aux} is too small: this PMU's driver needs {} pages, {}",
+                    least.pages(),
+                    Bytes(least.bytes())
+                )
+            }
+            Obstacle::AuxTooLarge => {
+                let most = Bytes(RingSize::max_aux(page).bytes());
+                format!(
+                    "an AUX ring of {aux} is too large: with pages of {page_bytes} the kernel's allocator stops at {most}"
+                )
+            }
+            Obstacle::DataTooLarge => {
+                let most = Bytes(RingSize::max_data(page).bytes());
+                format!("a data ring of {data} is too large: the kernel's limit is {most}")
+            }
+            Obstacle::Memory => format!(
+                "{}, more than this machine's memory of {}",
+                Demand(rings),
+                Bytes(machine.memory_bytes)
+            ),
+            Obstacle::LockedMemory(shortfall) => self.explain_shortfall(shortfall),
+        };
+        if let Some((data, aux)) = request.nearest(request.room()) {
+            let which = if matches!(obstacle, Obstacle::AuxTooSmall) {
+                "smallest"
+            } else {
+                "largest"
+            };
+            text += &format!("\n  the {which} that fits is {}", Flag(data, aux));
+        }
+        text
+    }
+
+    fn explain_shortfall(&self, shortfall: Shortfall) -> String {
+        let machine = &self.request.machine;
+        let mut text = format!(
+            "{}, but the limit is {}: RLIMIT_MEMLOCK of {} and kernel.perf_event_mlock_kb of {} for each of {}",
+            Demand(self.rings),
+            Bytes(shortfall.available_bytes),
+            match machine.memlock {
+                Memlock::Bytes(bytes) => Bytes(bytes).to_string(),
+                Memlock::Lifted(reason) => reason.into(),
+            },
+            machine.mlock_kb,
+            Count(machine.cpus, "CPU"),
+        );
+        if machine.pinned_bytes > 0 {
+            text += &format!(", with {} already pinned", Bytes(machine.pinned_bytes));
+        }
+        text += &format!("\n  {}", RaiseMemlock(shortfall.memlock_bytes));
+        if let Some(kb) = shortfall.mlock_kb {
+            text += &format!("\n  or set `sysctl kernel.perf_event_mlock_kb={kb}`");
+        }
+        text + "\n  or run with CAP_IPC_LOCK"
+    }
+
+    pub(super) fn shrunk_note(&self) -> String {
+        format!(
+            "{POOL_IS_HELD}: using the smaller rings {}",
+            Flag(self.rings.data, self.rings.aux)
+        )
+    }
+
+    /// The kernel refused rings that fitted the budget. `largest` is the outcome
+    /// of a search for smaller ones, if there was one.
+    pub(super) fn pool_refusal(&self, largest: Option<Option<Rings>>) -> Error {
+        // Enough even if none of the allowance is free.
+        let enough = self.rings.locked_bytes() + self.request.machine.pinned_bytes;
+        let mut text = format!(
+            "{}, and the kernel refused: {POOL_IS_HELD}\n  {}\n  or end the other recording",
+            Demand(self.rings),
+            RaiseMemlock(enough)
+        );
+        match largest {
+            Some(Some(rings)) => {
+                text += &format!(
+                    "\n  the largest that fits now is {}",
+                    Flag(rings.data, rings.aux)
+                )
+            }
+            Some(None) => text += "\n  no smaller rings fit now either",
+            None => {}
+        }
+        Error::new(ErrorKind::DoesNotFit, text)
+    }
+}
+
+/// "1 CPU", "8 CPUs".
+pub(crate) struct Count(pub u32, pub &'static str);
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}{}",
+            self.0,
+            self.1,
+            if self.0 == 1 { "" } else { "s" }
+        )
+    }
+}
+
+struct Demand(Rings);
+
+impl fmt::Display for Demand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rings = self.0;
+        let [data, aux, all] =
+            [rings.data.bytes(), rings.aux.bytes(), rings.locked_bytes()].map(Bytes);
+        write!(
+            f,
+            "{} of {data} data and {aux} AUX would lock {all}",
+            Count(rings.count, "ring")
+        )
+    }
+}
+
+struct RaiseMemlock(u64);
+
+impl fmt::Display for RaiseMemlock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "raise RLIMIT_MEMLOCK to {} with `ulimit -l {}`",
+            Bytes(self.0),
+            self.0 / 1024
+        )
+    }
+}
+
+/// Data and AUX sizes as an argument to paste: `-m 256K,4M`.
+struct Flag(RingSize, RingSize);
+
+impl fmt::Display for Flag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (before, size) in [("-m ", self.0), (",", self.1)] {
+            // perf knows no unit above G.
+            let step = (size.bytes().ilog2() / 10).min(3);
+            let unit = ["B", "K", "M", "G"][step as usize];
+            write!(f, "{before}{}{unit}", size.bytes() >> (10 * step))?;
+        }
+        Ok(())
+    }
+}
