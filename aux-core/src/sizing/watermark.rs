@@ -78,8 +78,8 @@ impl Watermark {
     }
 }
 
-/// The trace that may follow a wakeup before the reader must have stored its
-/// tail. For ETR, the trace that may pass between two flushes.
+/// The reader must store its tail before this much trace has followed a wakeup.
+/// For ETR, less than this much may pass between two flushes.
 ///
 /// It holds for a reader that had caught up before the wakeup, and that gives
 /// PT only page-aligned tails. Padding and an interrupt's own delay use it up too.
@@ -90,19 +90,20 @@ impl Watermark {
 /// use aux_core::sizing::{PageSize, RingSize, Slack, Watermark};
 ///
 /// let rate = NonZeroU64::new(100 << 20).unwrap();
-/// let late = Duration::from_millis(20);
+/// let late = Duration::from_millis(15);
 /// let aux = Slack::ring_for(Driver::IntelPt, PageSize::Kib4, rate, late).unwrap();
 /// assert_eq!(aux.bytes(), 4 << 20);
 ///
 /// let slack = |bytes| Slack::new(Driver::IntelPt, aux, Watermark::saturating(bytes));
-/// assert_eq!(slack(1 << 20).latency(rate), late);
+/// assert_eq!(slack(1 << 20).latency(rate), Duration::from_millis(20));
 /// assert_eq!(slack(2 << 20).bytes(), 0);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Slack {
     bytes: u64,
-    watermark: Watermark,
+    /// The trace between two passes of a reader that keeps up.
+    batch: u64,
 }
 
 impl Slack {
@@ -120,7 +121,8 @@ impl Slack {
             Driver::Etr => 0,
         };
         let bytes = aux.bytes().saturating_sub(mark).saturating_sub(unusable);
-        Self { bytes, watermark }
+        let batch = if driver.needs_flush() { 0 } else { mark };
+        Self { bytes, batch }
     }
 
     /// The smallest ring that, at its recommended watermark, tolerates `latency`
@@ -136,7 +138,7 @@ impl Slack {
         while order <= RingSize::max_aux(page).order().get() {
             let aux = RingSize::of_order(PageOrder(order), page);
             let slack = Self::new(driver, aux, Watermark::recommended(driver, aux)).bytes;
-            if slack > 0 && (slack as u128).saturating_mul(NANOS_PER_SECOND) >= needed {
+            if (slack as u128).saturating_mul(NANOS_PER_SECOND) > needed {
                 return Some(aux);
             }
             order = order.saturating_add(1);
@@ -158,17 +160,10 @@ impl Slack {
     /// How long every pass may take for a reader that releases what it found only
     /// at the end of the pass, and so holds two batches at a time.
     pub const fn pass_time(self, rate: NonZeroU64) -> Duration {
-        let (half, mark) = (self.bytes / 2, self.watermark.bytes() as u64);
+        let Self { bytes, batch } = self;
         // A pass that ends before the next wakeup never holds a second batch.
-        let within_one_batch = if mark < self.bytes { mark } else { self.bytes };
-        time_to_produce(
-            if half > within_one_batch {
-                half
-            } else {
-                within_one_batch
-            },
-            rate,
-        )
+        let alone = if batch < bytes { batch } else { bytes };
+        time_to_produce(if bytes / 2 > alone { bytes / 2 } else { alone }, rate)
     }
 }
 
