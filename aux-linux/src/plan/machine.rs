@@ -25,7 +25,7 @@ pub struct Machine {
 }
 
 /// Whether `RLIMIT_MEMLOCK` applies.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Memlock {
     Bytes(u64),
     /// It does not, for this reason.

@@ -18,10 +18,19 @@ mod machine;
 mod planner;
 mod quantity;
 mod refusal;
+#[cfg(feature = "cli")]
+mod report;
 mod sizes;
+#[cfg(feature = "cli")]
+mod table;
 
 pub use machine::Machine;
+pub(crate) use machine::Memlock;
 pub use planner::Plan;
-#[allow(unused_imports)]
-pub(crate) use quantity::{Bytes, parse_bytes, parse_duration};
+pub(crate) use quantity::{Bytes, parse_bytes};
 pub use sizes::RingSizes;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    quantity::parse_duration,
+    report::{Load, Report},
+};

@@ -18,8 +18,8 @@ const DEFAULT_SHARE_OF_MEMORY: u64 = 16;
 pub struct Plan {
     pub(super) request: Request,
     pub(crate) rings: Rings,
-    /// An overwriting ring has none.
-    pub(crate) watermark: Option<Watermark>,
+    /// Unused by an overwriting ring.
+    pub(super) watermark: Watermark,
     notes: Vec<String>,
 }
 
@@ -114,11 +114,22 @@ impl Request {
         lockable.min(self.machine.memory_bytes) / u64::from(self.count)
     }
 
+    /// The driver's minimum, or more where the tail could not otherwise move.
+    pub(super) fn least_aux(&self) -> RingSize {
+        let page = self.machine.page;
+        let least = RingSize::min_aux(self.driver, page);
+        let two_tails = 2 * self.driver.tail_alignment(page.bytes() as usize) as u64;
+        match RingSize::at_least(two_tails, page) {
+            Some(size) if !self.overwrite => size.max(least),
+            _ => least,
+        }
+    }
+
     /// The largest sizes within `room` that exceed neither those asked for nor the
     /// allocator's limits. The AUX ring gives way before a data ring that was given.
     pub(super) fn nearest(&self, room: u64) -> Option<(RingSize, RingSize)> {
         let page = self.machine.page;
-        let least = RingSize::min_aux(self.driver, page);
+        let least = self.least_aux();
         let aux = Range {
             least,
             most: self.aux.most.clamp(least, RingSize::max_aux(page)),
@@ -150,7 +161,7 @@ impl Request {
         Ok(Plan {
             request: self.clone(),
             rings: Rings::new(self.count, data, aux),
-            watermark: (!self.overwrite).then_some(watermark),
+            watermark,
             notes,
         })
     }
@@ -183,7 +194,11 @@ impl Plan {
 
     /// The value for `attr.aux_watermark`. It is 0 only for an overwriting ring.
     pub fn watermark_bytes(&self) -> u32 {
-        self.watermark.map_or(0, Watermark::bytes)
+        if self.request.overwrite {
+            0
+        } else {
+            self.watermark.bytes()
+        }
     }
 
     /// What the user should be told about these sizes.

@@ -4,8 +4,7 @@ use std::fmt;
 
 use aux_core::sizing::{RingSize, Rings, Shortfall};
 
-use super::machine::Memlock;
-use super::{Bytes, Plan};
+use super::{Bytes, Memlock, Plan};
 use crate::{Error, ErrorKind};
 
 const POOL_IS_HELD: &str =
@@ -25,7 +24,7 @@ impl Plan {
     /// Limits that no setting lifts come first.
     pub(crate) fn obstacle(&self) -> Option<Obstacle> {
         let (rings, machine) = (self.rings, &self.request.machine);
-        if rings.aux < RingSize::min_aux(self.request.driver, machine.page) {
+        if rings.aux < self.request.least_aux() {
             Some(Obstacle::AuxTooSmall)
         } else if rings.aux > RingSize::max_aux(machine.page) {
             Some(Obstacle::AuxTooLarge)
@@ -50,9 +49,9 @@ impl Plan {
             [rings.data.bytes(), rings.aux.bytes(), page.bytes()].map(Bytes);
         let mut text = match obstacle {
             Obstacle::AuxTooSmall => {
-                let least = RingSize::min_aux(request.driver, page);
+                let least = request.least_aux();
                 format!(
-                    "an AUX ring of {aux} is too small: this PMU's driver needs {} pages, {}",
+                    "an AUX ring of {aux} is too small: this PMU needs {} pages, {}",
                     least.pages(),
                     Bytes(least.bytes())
                 )
