@@ -23,6 +23,8 @@ mod report;
 mod sizes;
 #[cfg(feature = "cli")]
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use machine::Machine;
 pub(crate) use machine::Memlock;

@@ -99,10 +99,8 @@ impl Machine {
         let room = request.room();
         let modest = room.min(self.memory_bytes / DEFAULT_SHARE_OF_MEMORY / u64::from(count));
         let (data, aux) = (request.data, request.aux);
-        let chosen = match data.least == data.most || aux.least == aux.most {
-            true => choose(data, aux, room),
-            false => choose(data, aux, modest).or_else(|| choose(data, aux, room)),
-        };
+        let modest = choose(data, aux, modest).filter(|_| aux.least != aux.most);
+        let chosen = modest.or_else(|| choose(data, aux, room));
         request.with_sizes(chosen.unwrap_or((data.most, aux.most)))
     }
 }
@@ -216,26 +214,23 @@ impl Plan {
         self,
         mut attempt: impl FnMut(&Self) -> Result<Option<T>>,
     ) -> Result<(Self, T)> {
-        let mut plan = self;
-        loop {
+        let mut next = Some(self.clone());
+        while let Some(plan) = next {
             if let Some(mapped) = attempt(&plan)? {
                 return Ok((plan, mapped));
             }
-            plan = match plan.after_eperm() {
-                Ok(smaller) => smaller,
-                Err(_) => return Err(plan.pool_refusal(Some(plan.largest_mappable(&mut attempt)?))),
-            };
+            next = plan.with_smaller_defaults();
         }
+        Err(self.pool_refusal(self.largest_mappable(&mut attempt)?))
     }
 
-    /// The next smaller defaults, for when `mmap` gave `EPERM` although this plan fitted.
-    pub(crate) fn after_eperm(&self) -> Result<Self> {
+    fn with_smaller_defaults(&self) -> Option<Self> {
         let request = &self.request;
-        let sizes = choose(request.data, request.aux, room_below(self.rings));
-        let smaller = sizes.and_then(|sizes| request.with_sizes(sizes).ok());
-        let mut plan = smaller.ok_or_else(|| self.pool_refusal(None))?;
+        let sizes = choose(request.data, request.aux, room_below(self.rings))?;
+        // It fails when the ring has become smaller than a given watermark.
+        let mut plan = request.with_sizes(sizes).ok()?;
         plan.notes.push(plan.shrunk_note());
-        Ok(plan)
+        Some(plan)
     }
 
     fn largest_mappable<T>(

@@ -114,26 +114,22 @@ impl Plan {
         )
     }
 
-    /// The kernel refused rings that fitted the budget. `largest` is the outcome
-    /// of a search for smaller ones, if there was one.
-    pub(super) fn pool_refusal(&self, largest: Option<Option<Rings>>) -> Error {
+    /// The kernel refused rings that fitted the budget, and mapped at most `largest`.
+    pub(super) fn pool_refusal(&self, largest: Option<Rings>) -> Error {
         // Enough even if none of the allowance is free.
         let enough = self.rings.locked_bytes() + self.request.machine.pinned_bytes;
-        let mut text = format!(
-            "{}, and the kernel refused: {POOL_IS_HELD}\n  {}\n  or end the other recording",
+        let smaller = match largest {
+            Some(rings) => format!(
+                "the largest that fits now is {}",
+                Flag(rings.data, rings.aux)
+            ),
+            None => "no smaller rings fit now either".into(),
+        };
+        let text = format!(
+            "{}, and the kernel refused: {POOL_IS_HELD}\n  {}\n  or end the other recording\n  {smaller}",
             Demand(self.rings),
             RaiseMemlock(enough)
         );
-        match largest {
-            Some(Some(rings)) => {
-                text += &format!(
-                    "\n  the largest that fits now is {}",
-                    Flag(rings.data, rings.aux)
-                )
-            }
-            Some(None) => text += "\n  no smaller rings fit now either",
-            None => {}
-        }
         Error::new(ErrorKind::DoesNotFit, text)
     }
 }
