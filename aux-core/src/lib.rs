@@ -4,6 +4,7 @@
 //! |---|---|
 //! | read a ring that the kernel fills | `ControlPage`, then [`Consumer`] and [`record::Records`] |
 //! | fill and read a ring of your own | [`Ring`], [`Producer`] and [`Consumer`] |
+//! | read one in overwrite mode | [`snapshot`] |
 //! | look at a copied control page | [`MmapPage`] and [`TimeConv`] |
 //! | choose sizes before mapping | [`sizing`] |
 //! | keep account of lost trace | [`Ledger`] |
@@ -23,6 +24,7 @@ mod position;
 pub mod record;
 mod ring;
 pub mod sizing;
+pub mod snapshot;
 
 pub use driver::Driver;
 pub use ledger::{Gap, GapKind, Ledger};
