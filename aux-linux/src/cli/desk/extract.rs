@@ -1,0 +1,93 @@
+//! `aux-linux extract`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use super::{open, print, write_json};
+use crate::desk::extract::{Extracted, LIBIPT_ARGS, extract};
+use crate::error::Context;
+use crate::plan::Bytes;
+use crate::{Error, Result};
+
+const MANIFEST: &str = "manifest.json";
+
+/// Write each ring's raw trace, with what libipt or OpenCSD needs to decode it.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  aux-linux extract perf.data -o trace
+  ptdump $(cat trace/libipt.args) trace/cpu0.bin           # Intel PT
+  trc_pkt_lister -ss_dir trace/cpu0.snapshot -logstdout    # CoreSight")]
+pub(in crate::cli) struct Args {
+    /// A perf.data file or pipe stream; - for standard input
+    file: PathBuf,
+    /// The folder to write to. No file in it is overwritten
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Print the manifest, one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: Args) -> Result<u8> {
+    let (folder, manifest) = (&args.output, args.output.join(MANIFEST));
+    if manifest.exists() {
+        return Err(Error::usage(format!(
+            "{folder:?} already holds a {MANIFEST}: remove the folder or choose another"
+        )));
+    }
+    let (reader, _) = open(&args.file)?;
+    let is_new = !folder.exists();
+    fs::create_dir_all(folder).context(format_args!("create the folder {folder:?}"))?;
+    let extracted = extract(reader, folder).inspect_err(|_| {
+        // This fails, as it should, once any trace has been written.
+        let _ = is_new.then(|| fs::remove_dir(folder));
+    })?;
+
+    let written = File::create_new(&manifest).and_then(|file| {
+        let mut out = BufWriter::new(file);
+        write_json(&mut out, &extracted)?;
+        out.flush()
+    });
+    written.context(format_args!("write {manifest:?}"))?;
+    print(|out| match args.json {
+        true => write_json(out, &extracted),
+        false => write_text(out, folder, &extracted),
+    })?;
+    Ok(0)
+}
+
+fn write_text(out: &mut dyn Write, folder: &Path, extracted: &Extracted) -> io::Result<()> {
+    let path = |name: &str| {
+        folder
+            .join(name)
+            .to_string_lossy()
+            .escape_debug()
+            .to_string()
+    };
+    for stream in &extracted.streams {
+        writeln!(out, "{:>12}  {}", Bytes(stream.bytes), path(&stream.file))?;
+    }
+    for flaw in &extracted.flaws {
+        writeln!(out, "The input is {flaw}.")?;
+    }
+    let Some(first) = extracted.streams.first() else {
+        return writeln!(out, "The recording holds no trace.");
+    };
+    if let Some(snapshot) = &first.snapshot {
+        writeln!(
+            out,
+            "Try: trc_pkt_lister -ss_dir {} -logstdout",
+            path(snapshot)
+        )?;
+    } else if extracted.libipt.is_some() {
+        writeln!(
+            out,
+            "Try: ptdump $(cat {}) {}",
+            path(LIBIPT_ARGS),
+            path(&first.file)
+        )?;
+    }
+    Ok(())
+}

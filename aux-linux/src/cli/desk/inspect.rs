@@ -1,0 +1,359 @@
+//! `aux-linux inspect`.
+
+use std::io::{self, Write};
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use aux_core::{Gap, GapKind, Ledger};
+use serde::Serialize;
+
+use super::{counted, open, print, write_json};
+use crate::Result;
+use crate::cli::EXIT_LOSS;
+use crate::desk::survey::{READER_DELAY, Ring, Survey};
+use crate::desk::timeline::{Cell, Timeline};
+use crate::desk::{Flaw, RingId};
+use crate::plan::Bytes;
+
+/// The kinds of gap that a file can tell apart, with their marks in the timeline.
+const MARKS: [(GapKind, char); 4] = [
+    (GapKind::Truncated, 'T'),
+    (GapKind::Partial, 'P'),
+    (GapKind::LostRecords, 'L'),
+    (GapKind::Collision, 'c'),
+];
+
+/// Marks for ever more trace.
+const LEVELS: [char; 5] = ['.', ':', '=', '*', '#'];
+
+/// The gaps that a person is shown. JSON has the rest.
+const GAPS_SHOWN: usize = 20;
+
+/// Say whether a recording's trace is whole, and where it is not.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  aux-linux inspect perf.data
+  aux-linux inspect --strict --json perf.data > report.json
+  zstd -dc trace.zst | aux-linux inspect -")]
+pub(in crate::cli) struct Args {
+    /// A perf.data file or pipe stream; - for standard input
+    file: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Exit with status 123 unless the trace is whole
+    #[arg(long)]
+    strict: bool,
+}
+
+pub(super) fn run(args: Args) -> Result<u8> {
+    let survey = Survey::take(open(&args.file)?.0)?;
+    print(|out| match args.json {
+        true => write_json(out, &Report::new(&survey)),
+        false => write_text(out, &survey),
+    })?;
+    Ok(if args.strict && !survey.is_whole() {
+        EXIT_LOSS
+    } else {
+        0
+    })
+}
+
+fn write_text(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
+    let config = survey.attr.map_or(0, |attr| attr.config);
+    let mode = if survey.snapshot { ", snapshots" } else { "" };
+    writeln!(out, "event    {} (config {config:#x}){mode}", survey.event)?;
+    for (label, text) in [
+        ("filter", &survey.filter),
+        ("arch", &survey.arch),
+        ("cpuid", &survey.cpuid),
+    ] {
+        if let Some(text) = text {
+            writeln!(out, "{label:8} {}", text.escape_debug())?;
+        }
+    }
+    writeln!(
+        out,
+        "trace    {} in {}, {}",
+        Bytes(survey.total(|ring| ring.trace_bytes)),
+        counted(survey.total(|ring| ring.chunks), "chunk"),
+        counted(survey.total(|ring| ring.aux_records), "AUX record"),
+    )?;
+    write_rings(out, survey)?;
+    write_timelines(out, survey)?;
+    write_gaps(out, survey)?;
+    writeln!(out)?;
+    write_verdict(out, survey)
+}
+
+fn write_rings(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
+    if survey.rings.is_empty() {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        "\nring              trace    chunks   records    losses   not stored"
+    )?;
+    for (id, ring) in &survey.rings {
+        writeln!(
+            out,
+            "{id:10} {:>12} {:>9} {:>9} {:>9} {:>12}",
+            Bytes(ring.trace_bytes),
+            ring.chunks,
+            ring.aux_records,
+            ring.totals.losses(),
+            Bytes(ring.missing_bytes),
+        )?;
+    }
+    Ok(())
+}
+
+fn span(survey: &Survey) -> Option<std::ops::RangeInclusive<u64>> {
+    Timeline::common_span(survey.rings.values().map(|ring| &ring.timeline))
+}
+
+fn write_timelines(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
+    let Some(span) = span(survey) else {
+        return Ok(());
+    };
+    let length = span.end() - span.start();
+    match survey.timed {
+        true => writeln!(out, "\ntimeline over {:.1?}", Duration::from_nanos(length))?,
+        false => writeln!(out, "\ntimeline over {} of ring positions", Bytes(length))?,
+    }
+    let columns = |ring: &Ring| ring.timeline.columns(&span);
+    let cells = survey.rings.values().flat_map(columns);
+    let fullest = cells.map(|cell| cell.bytes).max().unwrap_or(0);
+    for (id, ring) in &survey.rings {
+        let marks: String = columns(ring)
+            .iter()
+            .map(|cell| mark(cell, fullest))
+            .collect();
+        writeln!(out, "{id:10} |{marks}|")?;
+    }
+    write!(out, "{:10} {} more trace", "", String::from_iter(LEVELS))?;
+    for (kind, mark) in MARKS {
+        if survey.totals.count(kind) > 0 {
+            write!(out, ", {mark} {}", kind.name())?;
+        }
+    }
+    writeln!(out)
+}
+
+fn mark(cell: &Cell, fullest: u64) -> char {
+    match MARKS.iter().find(|(kind, _)| Some(*kind) == cell.gap) {
+        Some(&(_, mark)) => mark,
+        None if cell.bytes == 0 => ' ',
+        None => {
+            let level = u128::from(cell.bytes - 1) * LEVELS.len() as u128 / u128::from(fullest);
+            LEVELS[level as usize]
+        }
+    }
+}
+
+fn write_gaps(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
+    let losses = survey.totals.losses();
+    if losses == 0 {
+        return Ok(());
+    }
+    writeln!(out, "\ngap           ring              position  time")?;
+    let listed = survey.gaps.iter().filter(|(_, gap)| gap.kind.is_loss());
+    for (id, gap) in listed.take(GAPS_SHOWN) {
+        // As `perf script --ns` prints it.
+        let time = match Duration::from_nanos(gap.time) {
+            Duration::ZERO => "-".into(),
+            time => format!("{}.{:09}", time.as_secs(), time.subsec_nanos()),
+        };
+        writeln!(
+            out,
+            "{:13} {id:10} {:>#15x}  {time}",
+            gap.kind.name(),
+            gap.position.0
+        )?;
+    }
+    match losses.saturating_sub(GAPS_SHOWN as u64) {
+        0 => Ok(()),
+        more => writeln!(out, "and {more} more: see --json"),
+    }
+}
+
+fn write_verdict(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
+    let totals = &survey.totals;
+    if let count @ 1.. = totals.count(GapKind::Collision) {
+        let collisions = counted(count, "collision");
+        writeln!(
+            out,
+            "{collisions}: routine for this hardware, and not counted as loss."
+        )?;
+    }
+    if survey.is_whole() {
+        return match survey.total(|ring| ring.trace_bytes) {
+            0 => writeln!(out, "No ring loss, but the file holds no trace."),
+            _ => writeln!(
+                out,
+                "Whole: no ring loss. Only a decoder shows overflows inside the CPU."
+            ),
+        };
+    }
+    writeln!(out, "Not whole:")?;
+    if let count @ 1.. = totals.count(GapKind::Truncated) {
+        writeln!(
+            out,
+            "- {}: tracing stopped for want of room.",
+            counted(count, "truncation")
+        )?;
+    }
+    if let Some(advice) = survey.advice() {
+        let size = match advice.aux_bytes {
+            bytes if bytes >= 1 << 20 => format!("{}M", bytes >> 20),
+            bytes => format!("{}K", bytes >> 10),
+        };
+        match advice.rate {
+            Some(rate) => writeln!(
+                out,
+                "  At the {}/s seen, try -m ,{size}: it lets the reader be {READER_DELAY:?} late.",
+                Bytes(rate.get())
+            )?,
+            None => writeln!(out, "  The records give no rate. Try -m ,{size} or more.")?,
+        }
+    }
+    if let count @ 1.. = totals.count(GapKind::Partial) {
+        let segments = counted(count, "partial segment");
+        writeln!(
+            out,
+            "- {segments}: the hardware left a hole, or tracing paused."
+        )?;
+    }
+    if totals.count(GapKind::LostRecords) > 0 {
+        let records = counted(totals.amount(GapKind::LostRecords), "record");
+        writeln!(
+            out,
+            "- {records} lost, which may hide other gaps. Raise the first size of -m."
+        )?;
+    }
+    if let bytes @ 1.. = survey.total(|ring| ring.missing_bytes) {
+        writeln!(
+            out,
+            "- {bytes} bytes of trace were announced but not stored."
+        )?;
+    }
+    for flaw in &survey.flaws {
+        writeln!(out, "- The file is {flaw}.")?;
+    }
+    if !survey.flaws.is_empty() {
+        writeln!(out, "  `aux-linux repair` makes a sound file of the rest.")?;
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    pmu: &'a str,
+    event: &'a str,
+    /// In hexadecimal, since many JSON readers round 64-bit numbers.
+    config: Option<[String; 3]>,
+    filter: &'a Option<String>,
+    arch: &'a Option<String>,
+    cpuid: &'a Option<String>,
+    format: &'a str,
+    snapshot: bool,
+    whole: bool,
+    #[serde(flatten)]
+    counts: Counts,
+    suggested_aux_bytes: Option<u64>,
+    rings: Vec<RingReport>,
+    gaps: Vec<GapReport>,
+    unlisted_gaps: u64,
+    flaws: &'a [Flaw],
+}
+
+#[derive(Serialize)]
+struct Counts {
+    chunks: u64,
+    trace_bytes: u64,
+    aux_records: u64,
+    announced_bytes: u64,
+    missing_bytes: u64,
+    truncated: u64,
+    partial: u64,
+    collisions: u64,
+    lost_records: u64,
+}
+
+#[derive(Serialize)]
+struct RingReport {
+    #[serde(flatten)]
+    ring: RingId,
+    #[serde(flatten)]
+    counts: Counts,
+    bytes_per_second: Option<NonZeroU64>,
+}
+
+#[derive(Serialize)]
+struct GapReport {
+    kind: &'static str,
+    #[serde(flatten)]
+    ring: RingId,
+    position: u64,
+    time_ns: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    records: Option<NonZeroU64>,
+}
+
+impl Counts {
+    fn new(total: impl Fn(fn(&Ring) -> u64) -> u64, gaps: &Ledger<0>) -> Self {
+        Self {
+            chunks: total(|ring| ring.chunks),
+            trace_bytes: total(|ring| ring.trace_bytes),
+            aux_records: total(|ring| ring.aux_records),
+            announced_bytes: total(|ring| ring.announced_bytes),
+            missing_bytes: total(|ring| ring.missing_bytes),
+            truncated: gaps.count(GapKind::Truncated),
+            partial: gaps.count(GapKind::Partial),
+            collisions: gaps.count(GapKind::Collision),
+            lost_records: gaps.amount(GapKind::LostRecords),
+        }
+    }
+}
+
+impl<'a> Report<'a> {
+    fn new(survey: &'a Survey) -> Self {
+        let ring_report = |(&id, ring): (_, &Ring)| RingReport {
+            ring: id,
+            counts: Counts::new(|field| field(ring), &ring.totals),
+            bytes_per_second: ring.rate(),
+        };
+        let gap_report = |&(ring, gap): &(RingId, Gap)| GapReport {
+            kind: gap.kind.name(),
+            ring,
+            position: gap.position.0,
+            time_ns: NonZeroU64::new(gap.time),
+            records: NonZeroU64::new(gap.amount),
+        };
+        let all_gaps: u64 = MARKS
+            .iter()
+            .map(|&(kind, _)| survey.totals.count(kind))
+            .sum();
+        Self {
+            pmu: survey.pmu,
+            event: &survey.event,
+            config: (survey.attr).map(|attr| {
+                [attr.config, attr.config1, attr.config2].map(|word| format!("{word:#x}"))
+            }),
+            filter: &survey.filter,
+            arch: &survey.arch,
+            cpuid: &survey.cpuid,
+            format: if survey.is_pipe { "pipe" } else { "file" },
+            snapshot: survey.snapshot,
+            whole: survey.is_whole(),
+            counts: Counts::new(|field| survey.total(field), &survey.totals),
+            suggested_aux_bytes: survey.advice().map(|advice| advice.aux_bytes),
+            rings: survey.rings.iter().map(ring_report).collect(),
+            gaps: survey.gaps.iter().map(gap_report).collect(),
+            unlisted_gaps: all_gaps - survey.gaps.len() as u64,
+            flaws: &survey.flaws,
+        }
+    }
+}

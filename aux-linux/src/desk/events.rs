@@ -1,0 +1,100 @@
+//! A file's events, and the trailers that they put on records.
+
+use std::collections::HashMap;
+
+use aux_core::record::Record;
+use zerocopy::IntoBytes;
+
+use super::{unsupported, words};
+use crate::Result;
+use crate::attr::{Attr, sample};
+use crate::perfdata::encode::EventDesc;
+
+const MAX_EVENTS: usize = 4096;
+pub(super) const MAX_IDS: usize = 1 << 20;
+
+/// The sizes that an attr may have: from the first release's to a page.
+pub(super) const ATTR_SIZES: std::ops::RangeInclusive<u64> = 64..=4096;
+
+#[derive(Debug, Default)]
+pub(super) struct Events {
+    pub list: Vec<EventDesc>,
+    /// The largest attr's size in the file.
+    pub attr_size: usize,
+    id_count: usize,
+    /// The ids of events whose trailer differs from the first event's, with their index.
+    differing: HashMap<u64, u16>,
+}
+
+/// Who wrote a record and when, as far as its trailer says.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Origin {
+    pub tid: Option<i32>,
+    pub cpu: Option<u32>,
+    pub time: Option<u64>,
+    /// The offset of the CPU number in the record.
+    pub cpu_at: usize,
+}
+
+impl Events {
+    /// Adds an event from its attr, of any version, and its array of ids.
+    pub fn add(&mut self, stored: &[u8], ids: &[u8]) -> Result<()> {
+        self.id_count += ids.len() / 8;
+        if self.list.len() == MAX_EVENTS || self.id_count > MAX_IDS {
+            return Err(unsupported(format!(
+                "the file has more than {MAX_EVENTS} events or {MAX_IDS} event ids, \
+                 which is the most that can be read"
+            )));
+        }
+        let mut attr = Attr::default();
+        let known = stored.len().min(size_of::<Attr>());
+        attr.as_mut_bytes()[..known].copy_from_slice(&stored[..known]);
+        self.attr_size = self.attr_size.max(stored.len());
+
+        let ids: Vec<u64> = words(ids).collect();
+        if let Some(first) = self.list.first()
+            && id_back(&first.attr) == id_back(&attr)
+            && !first.attr.trailer_fields().eq(attr.trailer_fields())
+        {
+            let index = self.list.len() as u16;
+            self.differing.extend(ids.iter().map(|&id| (id, index)));
+        }
+        let name = String::new();
+        self.list.push(EventDesc { attr, name, ids });
+        Ok(())
+    }
+
+    /// The attr of the PMU numbered `pmu_type`.
+    pub fn of_pmu(&self, pmu_type: u32) -> Option<&Attr> {
+        let mut attrs = self.list.iter().map(|event| &event.attr);
+        attrs.find(|attr| attr.kind == pmu_type)
+    }
+
+    /// Reads the trailer of a record whose header and body take `fixed` bytes.
+    pub fn origin(&self, record: &Record, fixed: usize) -> Origin {
+        let Some(first) = self.list.first() else {
+            return Origin::default();
+        };
+        let size = usize::from(record.header().size);
+        let locate = |back: Option<usize>| size.checked_sub(back?).filter(|&at| at >= fixed);
+        let id = locate(id_back(&first.attr)).and_then(|at| record.read::<u64>(at));
+        let index = id.and_then(|id| self.differing.get(&id));
+        let attr = index.map_or(&first.attr, |&index| &self.list[usize::from(index)].attr);
+
+        let field = |bit| locate(attr.trailer_back(bit));
+        let cpu_at = field(sample::CPU);
+        Origin {
+            tid: field(sample::TID).and_then(|at| record.read(at + size_of::<u32>())),
+            cpu: (cpu_at.and_then(|at| record.read(at))).filter(|&cpu| cpu != u32::MAX),
+            // Records that a recorder makes up carry no time.
+            time: (field(sample::TIME).and_then(|at| record.read(at)))
+                .filter(|&time| time != 0 && time != u64::MAX),
+            cpu_at: cpu_at.unwrap_or(0),
+        }
+    }
+}
+
+fn id_back(attr: &Attr) -> Option<usize> {
+    let identifier = attr.trailer_back(sample::IDENTIFIER);
+    identifier.or(attr.trailer_back(sample::ID))
+}

@@ -1,0 +1,238 @@
+//! Writes each ring's trace as a plain file, with what its decoder needs.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use aux_core::AuxFlags;
+use serde::Serialize;
+
+use super::info::{Info, IntelPt};
+use super::reader::{Item, PerRing, Recording};
+use super::{Flaw, Reader, RingId, opencsd};
+use crate::Result;
+use crate::error::Context;
+use crate::perfdata::layout::feature;
+
+/// The most padding that a chunk can end with.
+const MAX_PADDING: u64 = 7;
+
+/// Breaks beyond these, over all rings, are counted but not listed.
+const MAX_BREAKS: usize = 100_000;
+
+/// What was written. Paths are relative to the folder.
+#[derive(Debug, Serialize)]
+pub(crate) struct Extracted {
+    pub pmu: &'static str,
+    pub cpuid: Option<String>,
+    pub streams: Vec<Stream>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub libipt: Option<Libipt>,
+    pub flaws: Vec<Flaw>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Stream {
+    #[serde(flatten)]
+    pub ring: RingId,
+    pub file: String,
+    pub bytes: u64,
+    /// Offsets in the file at which a chunk does not continue the one before.
+    pub breaks: Vec<u64>,
+    pub unlisted_breaks: u64,
+    /// The OpenCSD snapshot folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+}
+
+/// The fields of libipt's `pt_config` and of its perf sideband, under libipt's names.
+#[derive(Debug, Serialize)]
+pub(crate) struct Libipt {
+    /// Family, model and stepping.
+    cpu: Option<[u32; 3]>,
+    mtc_freq: u64,
+    nom_freq: u64,
+    cpuid_0x15_eax: u64,
+    cpuid_0x15_ebx: u64,
+    time_shift: u64,
+    time_mult: u64,
+    time_zero: u64,
+}
+
+/// The file that holds [`Libipt`] as options of `ptdump` and `ptxed`.
+pub(crate) const LIBIPT_ARGS: &str = "libipt.args";
+
+#[derive(Default)]
+struct Output {
+    created: bool,
+    /// The bytes of whole chunks in the file, with the last one's padding.
+    len: u64,
+    /// The last chunk's size, and the ring position of its padded end.
+    last_chunk: Option<(u64, u64)>,
+    /// The position at which the last AUX record ended.
+    announced_end: Option<u64>,
+    raw: bool,
+    breaks: Vec<u64>,
+    unlisted_breaks: u64,
+}
+
+impl Output {
+    /// The padding of the last chunk, if its trace ends at `position`.
+    fn padding_before(&self, position: u64) -> Option<u64> {
+        let (size, end) = self.last_chunk?;
+        Some(end.wrapping_sub(position)).filter(|&padding| padding <= MAX_PADDING.min(size))
+    }
+
+    /// The file's length without the last chunk's padding. A chunk's size includes
+    /// that, so only the `next` chunk's position or an AUX record can reveal it.
+    fn unpadded_len(&self, next: Option<u64>) -> u64 {
+        let mut ends = [next, self.announced_end].into_iter().flatten();
+        self.len - ends.find_map(|end| self.padding_before(end)).unwrap_or(0)
+    }
+}
+
+fn file_name(ring: RingId) -> String {
+    format!("{ring}.bin")
+}
+
+/// Creates a file that must not exist, so that no earlier result or input is overwritten.
+pub(crate) fn write_new(path: &Path, text: &str) -> Result<()> {
+    let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.context(format_args!("write {path:?}"))
+}
+
+/// Fills `folder`, which exists.
+pub(crate) fn extract(mut reader: Reader, folder: &Path) -> Result<Extracted> {
+    let outputs = copy_chunks(&mut reader, folder)?;
+    let recording = reader.finish()?;
+    let mut streams = Vec::new();
+    for (ring, output) in outputs.0.into_iter().filter(|(_, output)| output.created) {
+        let (file, bytes) = (file_name(ring), output.unpadded_len(None));
+        let path = folder.join(&file);
+        let trimmed = match bytes {
+            0 => std::fs::remove_file(&path),
+            _ => (File::options().write(true).open(&path)).and_then(|file| file.set_len(bytes)),
+        };
+        trimmed.context(format_args!("finish {path:?}"))?;
+        if bytes == 0 {
+            continue;
+        }
+        let snapshot = match &recording.info {
+            Info::CoreSight(etm) => Some(opencsd::snapshot(folder, etm, ring, &file, output.raw)?),
+            _ => None,
+        };
+        streams.push(Stream {
+            ring,
+            file,
+            bytes,
+            breaks: output.breaks,
+            unlisted_breaks: output.unlisted_breaks,
+            snapshot,
+        });
+    }
+
+    let mut libipt = None;
+    match &recording.info {
+        Info::IntelPt(pt) => {
+            let parameters = libipt.insert(Libipt::new(pt, &recording));
+            write_new(&folder.join(LIBIPT_ARGS), &parameters.args())?;
+        }
+        Info::CoreSight(etm) => opencsd::devices(folder, etm)?,
+        Info::Spe(_) | Info::Other(_) => {}
+    }
+    Ok(Extracted {
+        pmu: recording.info.pmu_name(),
+        cpuid: recording.features.text(feature::CPUID),
+        streams,
+        libipt,
+        flaws: recording.flaws.0,
+    })
+}
+
+fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<PerRing<Output>> {
+    let mut outputs = PerRing::<Output>::default();
+    let mut listed_breaks = 0;
+    // One file is open at a time, because rings can outnumber descriptors.
+    let mut open = None;
+    while let Some(item) = reader.next()? {
+        let chunk = match item {
+            Item::Chunk(chunk) => chunk,
+            Item::Segment(ring, aux, _) if aux.size > 0 => {
+                let output = outputs.entry(ring)?;
+                output.announced_end = Some(aux.offset.wrapping_add(aux.size));
+                output.raw |= aux.flags.contains(AuxFlags::CORESIGHT_RAW);
+                continue;
+            }
+            _ => continue,
+        };
+        let ring = RingId::of(&chunk);
+        let output = outputs.entry(ring)?;
+        open.take_if(|(open_ring, _, _)| *open_ring != ring);
+        let (_, file, path) = match &mut open {
+            Some(open) => open,
+            None => {
+                let path = folder.join(file_name(ring));
+                let mut options = File::options();
+                let file = options.write(true).create_new(!output.created).open(&path);
+                output.created = true;
+                open.insert((ring, file.context(format_args!("create {path:?}"))?, path))
+            }
+        };
+
+        let start = output.unpadded_len(Some(chunk.offset));
+        let mut end = start;
+        let whole = reader.payload(|piece| {
+            let written = file.write_all_at(piece, end);
+            end += piece.len() as u64;
+            written.context(format_args!("write {path:?}"))
+        })?;
+        if !whole {
+            (output.len, output.last_chunk) = (start, None);
+            continue;
+        }
+        if start > 0 && output.padding_before(chunk.offset).is_none() {
+            if listed_breaks < MAX_BREAKS {
+                listed_breaks += 1;
+                output.breaks.push(start);
+            } else {
+                output.unlisted_breaks += 1;
+            }
+        }
+        output.len = end;
+        output.last_chunk = Some((chunk.size, chunk.offset.wrapping_add(chunk.size)));
+    }
+    Ok(outputs)
+}
+
+impl Libipt {
+    fn new(pt: &IntelPt, recording: &Recording) -> Self {
+        // The feature reads `GenuineIntel,6,78,3`.
+        let cpu = recording.features.text(feature::CPUID).and_then(|text| {
+            let mut numbers = text.split(',').skip(1).map(|number| number.parse().ok());
+            Some([numbers.next()??, numbers.next()??, numbers.next()??])
+        });
+        let config = recording.aux_attr().map_or(0, |attr| attr.config);
+        let mask = pt.mtc_period_mask;
+        Self {
+            cpu,
+            mtc_freq: (config & mask).unbounded_shr(mask.trailing_zeros()),
+            nom_freq: pt.max_non_turbo_ratio,
+            cpuid_0x15_eax: pt.tsc_ctc_denominator,
+            cpuid_0x15_ebx: pt.tsc_ctc_numerator,
+            time_shift: pt.time_shift,
+            time_mult: pt.time_mult,
+            time_zero: pt.time_zero,
+        }
+    }
+
+    fn args(&self) -> String {
+        let cpu = (self.cpu).map_or("none".into(), |[family, model, stepping]| {
+            format!("{family}/{model}/{stepping}")
+        });
+        format!(
+            "--cpu {cpu} --mtc-freq {} --nom-freq {} --cpuid-0x15.eax {} --cpuid-0x15.ebx {}\n",
+            self.mtc_freq, self.nom_freq, self.cpuid_0x15_eax, self.cpuid_0x15_ebx
+        )
+    }
+}

@@ -1,0 +1,334 @@
+//! Rewrites a recording as a finished file that perf 6.1 and later read.
+//!
+//! Trace is copied unchanged, and repairing the result changes no byte of it.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+
+use aux_core::record::kind::AUX_OUTPUT_HW_ID;
+use serde::Serialize;
+use tempfile::SpooledTempFile;
+use zerocopy::IntoBytes;
+
+use super::container::Container;
+use super::coresight::{self, CoreSight, Model};
+use super::info::{Info, WORDS_OFFSET};
+use super::reader::{Item, Recording};
+use super::{Flaw, Reader, RingId, features};
+use crate::Result;
+use crate::error::Context;
+use crate::perfdata::encode::{feature_table, file_start, push_record, string};
+use crate::perfdata::layout::{
+    Auxtrace, FileHeader, STORED_ATTR_SIZE, Section, auxtrace_type, feature, kind,
+};
+use crate::plan::Bytes;
+
+/// Gathers records, and lets larger pieces of trace go straight to the file.
+const OUTPUT_BUFFER: usize = 64 << 10;
+
+/// The index moves to a temporary file when it outgrows this.
+const INDEX_IN_MEMORY: usize = 2 << 20;
+
+const WRITE: &str = "write the repaired file";
+const KEEP_INDEX: &str = "keep the chunk index in a temporary file (set TMPDIR)";
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Repaired {
+    pub pmu: &'static str,
+    pub chunks: u64,
+    pub trace_bytes: u64,
+    /// The result's length. The output may hold more, which the caller cuts off.
+    pub file_bytes: u64,
+    pub changes: Vec<Change>,
+    pub flaws: Vec<Flaw>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Change {
+    /// A stable name.
+    pub kind: &'static str,
+    pub detail: String,
+}
+
+/// Writes the repaired file to `output`, which is empty.
+pub(crate) fn repair(mut reader: Reader, output: impl Write + Seek) -> Result<Repaired> {
+    let (header, start) = file_start(&reader.events().list);
+    let mut rewrite = Rewrite {
+        output: BufWriter::with_capacity(OUTPUT_BUFFER, output),
+        len: 0,
+        index: BufWriter::new(tempfile::spooled_tempfile(INDEX_IN_MEMORY)),
+        chunks: 0,
+        trace_bytes: 0,
+        info: (0, Vec::new()),
+        dropped: BTreeMap::new(),
+        renumbered_chunks: 0,
+        cleared_cpus: 0,
+        changes: Vec::new(),
+    };
+    rewrite.append(&start)?;
+    while let Some(item) = reader.next()? {
+        rewrite.copy(item, &mut reader)?;
+    }
+    rewrite.finish(header, reader.finish()?)
+}
+
+/// Repairs `bytes` in memory, read as a file or, unless `seekable`, as a stream.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn repair_bytes(bytes: &[u8], seekable: bool) -> Result<(Vec<u8>, Repaired)> {
+    let mut output = Vec::new();
+    let reader = Reader::open(super::Input::from_bytes(bytes, seekable))?;
+    let repaired = repair(reader, io::Cursor::new(&mut output))?;
+    output.truncate(repaired.file_bytes as usize);
+    Ok((output, repaired))
+}
+
+struct Rewrite<W: Write> {
+    output: BufWriter<W>,
+    len: u64,
+    index: BufWriter<SpooledTempFile>,
+    chunks: u64,
+    trace_bytes: u64,
+    /// The AUXTRACE_INFO record as written, and its offset.
+    info: (u64, Vec<u8>),
+    /// The number of records left out, by kind.
+    dropped: BTreeMap<u32, u64>,
+    renumbered_chunks: u64,
+    cleared_cpus: u64,
+    changes: Vec<Change>,
+}
+
+/// Whether perf 6.1 accepts this kind among a file's records. It stops at one that it does not.
+fn is_readable(record: u32) -> bool {
+    matches!(record, 0..=AUX_OUTPUT_HW_ID | kind::FINISHED_ROUND..=kind::FINISHED_INIT)
+        && record != kind::AUXTRACE_INFO
+}
+
+impl<W: Write + Seek> Rewrite<W> {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.len += bytes.len() as u64;
+        self.output.write_all(bytes).context(WRITE)
+    }
+
+    fn seek(&mut self, offset: u64) -> Result<()> {
+        self.len = self.output.seek(SeekFrom::Start(offset)).context(WRITE)?;
+        Ok(())
+    }
+
+    fn changed(&mut self, kind: &'static str, detail: impl Into<String>) {
+        let detail = detail.into();
+        self.changes.push(Change { kind, detail });
+    }
+
+    fn copy(&mut self, item: Item, reader: &mut Reader) -> Result<()> {
+        let is_coresight = matches!(reader.info(), Some(Info::CoreSight(_)));
+        match item {
+            Item::Chunk(mut chunk) => {
+                // `perf report -D` finds a chunk's CoreSight trace by this number.
+                let renumber = is_coresight && chunk.reference == 0;
+                if renumber {
+                    chunk.reference = self.chunks + 1;
+                }
+                let whole = self.copy_chunk(&chunk, reader)?;
+                self.renumbered_chunks += u64::from(renumber && whole);
+                Ok(())
+            }
+            // perf 6.1 pairs a record with a thread's chunk only if it names no CPU.
+            Item::Segment(RingId::Tid(_), _, origin) if is_coresight && origin.cpu.is_some() => {
+                let mut record = reader.record().to_vec();
+                record[origin.cpu_at..][..size_of::<u32>()].fill(0xff);
+                self.cleared_cpus += 1;
+                self.append(&record)
+            }
+            Item::Info => self.copy_info(reader),
+            Item::Other(kind) if !is_readable(kind) => {
+                *self.dropped.entry(kind).or_default() += 1;
+                Ok(())
+            }
+            _ => self.append(reader.record()),
+        }
+    }
+
+    fn copy_chunk(&mut self, chunk: &Auxtrace, reader: &mut Reader) -> Result<bool> {
+        let (offset, size) = (self.len, size_of::<Auxtrace>() as u64);
+        self.append(chunk.as_bytes())?;
+        if !reader.payload(|piece| self.append(piece))? {
+            self.seek(offset)?;
+            return Ok(false);
+        }
+        self.chunks += 1;
+        self.trace_bytes += chunk.size;
+        let entry = Section { offset, size };
+        self.index.write_all(entry.as_bytes()).context(KEEP_INDEX)?;
+        Ok(true)
+    }
+
+    fn copy_info(&mut self, reader: &Reader) -> Result<()> {
+        let mut record = reader.record().to_vec();
+        let newer = match reader.info() {
+            Some(Info::CoreSight(etm)) if etm.version > coresight::STORED_VERSION => {
+                set_word(&mut record, 0, coresight::STORED_VERSION);
+                Some(("CoreSight", etm.version))
+            }
+            Some(Info::Spe(spe)) if spe.version > 1 => {
+                let (kind, words) = ([auxtrace_type::ARM_SPE, 0], [spe.pmu_type.into(), 0u64]);
+                record.clear();
+                push_record(
+                    &mut record,
+                    kind::AUXTRACE_INFO,
+                    0,
+                    &[kind.as_bytes(), words.as_bytes()],
+                );
+                Some(("SPE", spe.version))
+            }
+            _ => None,
+        };
+        if let Some((pmu, version)) = newer {
+            let detail = format!("rewrote the {pmu} header of version {version} as version 1");
+            self.changed("header_version", detail);
+        }
+        let offset = self.len;
+        self.append(&record)?;
+        self.info = (offset, record);
+        Ok(())
+    }
+
+    fn finish(mut self, mut header: FileHeader, mut recording: Recording) -> Result<Repaired> {
+        self.describe_changes(&recording);
+        self.complete_features(&mut recording);
+        header.data.size = self.len - header.data.offset;
+        self.append_features(&mut header, &recording.features.bodies)?;
+        let file_bytes = self.len;
+
+        if let Info::CoreSight(etm) = &mut recording.info {
+            self.store_trace_ids(etm)?;
+        }
+        // Until this is written the output is itself an unfinished file, which can be repaired.
+        self.seek(0)?;
+        self.append(header.as_bytes())?;
+        self.output.flush().context(WRITE)?;
+        Ok(Repaired {
+            pmu: recording.info.pmu_name(),
+            chunks: self.chunks,
+            trace_bytes: self.trace_bytes,
+            file_bytes,
+            changes: self.changes,
+            flaws: recording.flaws.0,
+        })
+    }
+
+    /// The index is a count, then an entry for each chunk.
+    fn index_size(&self) -> u64 {
+        size_of::<u64>() as u64 + self.chunks * size_of::<Section>() as u64
+    }
+
+    fn describe_changes(&mut self, recording: &Recording) {
+        match recording.container {
+            Container::Pipe => self.changed("pipe", "turned the pipe stream into a file"),
+            Container::Unfinished => self.changed("data_size", "set the size of the data"),
+            Container::Finished { .. } => {}
+        }
+        let attr_size = recording.events.attr_size;
+        if attr_size != STORED_ATTR_SIZE {
+            let detail = format!("resized attrs from {attr_size} to {STORED_ATTR_SIZE} bytes");
+            self.changed("attr_size", detail);
+        }
+        match recording.features.index_size {
+            None => self.changed("index", "built the index of chunks"),
+            Some(size) if size == self.index_size() => {}
+            Some(_) => self.changed("index", "replaced an index of chunks that perf rejects"),
+        }
+        if let count @ 1.. = self.renumbered_chunks {
+            let detail = format!("numbered the chunks that had no reference: {count}");
+            self.changed("references", detail);
+        }
+        if let count @ 1.. = self.cleared_cpus {
+            let detail = format!("cleared the CPU in per-thread AUX records: {count}");
+            self.changed("record_cpus", detail);
+        }
+        for (kind, count) in std::mem::take(&mut self.dropped) {
+            let detail = format!("dropped records of type {kind}, which perf 6.1 refuses: {count}");
+            self.changed("dropped_records", detail);
+        }
+        for bit in &recording.features.oversized {
+            let limit = Bytes(features::MAX_BYTES);
+            let detail = format!("dropped data of feature {bit}: features may total {limit}");
+            self.changed("dropped_feature", detail);
+        }
+    }
+
+    /// Supplies what perf would otherwise take from the machine that it runs on.
+    fn complete_features(&mut self, recording: &mut Recording) {
+        let is_etm3 = |etm: &CoreSight| etm.tracers.values().any(|t| t.model == Model::Etm3);
+        let (arch, midr) = match &recording.info {
+            Info::IntelPt(_) => ("x86_64", None),
+            Info::CoreSight(etm) if is_etm3(etm) => ("arm", None),
+            Info::CoreSight(_) => ("aarch64", None),
+            Info::Spe(spe) => ("aarch64", spe.midr),
+            Info::Other(_) => return,
+        };
+        let cpuid = midr.map(|midr| (feature::CPUID, "cpuid", format!("{midr:#018x}")));
+        for (bit, name, text) in [(feature::ARCH, "arch", arch.into())]
+            .into_iter()
+            .chain(cpuid)
+        {
+            recording.features.bodies.entry(bit).or_insert_with(|| {
+                self.changed(name, format!("set the missing {name} to {text}"));
+                string(text.as_bytes())
+            });
+        }
+    }
+
+    fn append_features(
+        &mut self,
+        header: &mut FileHeader,
+        bodies: &BTreeMap<u8, Vec<u8>>,
+    ) -> Result<()> {
+        let mut sizes: Vec<_> =
+            (bodies.iter().map(|(&bit, body)| (bit, body.len() as u64))).collect();
+        sizes.push((feature::AUXTRACE, self.index_size()));
+        sizes.sort_unstable();
+        self.append(&feature_table(header, &sizes))?;
+        for (bit, _) in sizes {
+            match bodies.get(&bit) {
+                Some(body) => self.append(body)?,
+                None => self.append_index()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn append_index(&mut self) -> Result<()> {
+        self.append(&self.chunks.to_ne_bytes())?;
+        self.index.rewind().context(KEEP_INDEX)?;
+        self.len += io::copy(self.index.get_mut(), &mut self.output).context(WRITE)?;
+        Ok(())
+    }
+
+    /// perf 6.1 takes trace ids from the header alone, but a newer kernel reports them in records.
+    fn store_trace_ids(&mut self, etm: &mut CoreSight) -> Result<()> {
+        let displaced = etm.separate_ids();
+        let (offset, written) = std::mem::take(&mut self.info);
+        let mut record = written.clone();
+        for tracer in etm.tracers.values() {
+            set_word(&mut record, tracer.id_word, tracer.id().into());
+        }
+        if record == written {
+            return Ok(());
+        }
+        let mut detail = String::from("put the trace ids that the kernel used in the header");
+        if !displaced.is_empty() {
+            detail += &format!(
+                "; CPUs {displaced:?} share theirs with others, so if their trace is framed, \
+                 it takes perf 6.12 or `extract` to decode it"
+            );
+        }
+        self.changed("trace_ids", detail);
+        self.seek(offset)?;
+        self.append(&record)
+    }
+}
+
+/// Sets one of the PMU's words in an AUXTRACE_INFO record.
+fn set_word(record: &mut [u8], index: usize, value: u64) {
+    record[WORDS_OFFSET + 8 * index..][..8].copy_from_slice(value.as_bytes());
+}
