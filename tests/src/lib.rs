@@ -2,3 +2,4 @@
 
 pub mod host;
 pub mod lab;
+pub mod synthetic;

@@ -1,0 +1,121 @@
+//! `aux-linux repair`, judged by an independent reader. `decode_desk.rs` asks perf.
+
+mod desk;
+
+use aux_tests::synthetic::Synthetic;
+use desk::{Desk, independent_chunks, kinds};
+
+const CHUNKS: [[u8; 16]; 3] = [[1; 16], [2; 16], [3; 16]];
+
+fn sample() -> Synthetic {
+    let mut recording = Synthetic::pt();
+    recording.text_feature(6, "x86_64");
+    for chunk in CHUNKS {
+        recording.trace(0, &chunk, 0).record(68, &[]);
+    }
+    recording
+}
+
+#[test]
+fn each_repair_is_named_and_keeps_the_trace() {
+    let mut newer = sample();
+    newer.attr_size = 136;
+    newer.record(84, &[0; 3]);
+    // Killed between checkpoints, with the rest of the last block still zero.
+    let mut checkpointed = sample().killed();
+    checkpointed[48] = 56;
+    checkpointed.resize(4096, 0);
+    let mut bulky = sample();
+    bulky.features.push((26, vec![1; 5 << 20]));
+
+    for (bytes, flaws, changes) in [
+        (sample().pipe(), &[][..], &["pipe", "index"][..]),
+        (
+            sample().killed(),
+            &["unfinished"],
+            &["data_size", "index", "arch"],
+        ),
+        (
+            checkpointed,
+            &["unfinished"],
+            &["data_size", "index", "arch"],
+        ),
+        (
+            newer.file(),
+            &[],
+            &["attr_size", "index", "dropped_records"],
+        ),
+        (bulky.file(), &[], &["index", "dropped_feature"]),
+    ] {
+        let desk = Desk::with(&bytes);
+        let report = desk.json("repair in -o out");
+        assert_eq!(kinds(&report, "flaws"), flaws);
+        assert_eq!(kinds(&report, "changes"), changes);
+        assert_eq!(independent_chunks(&desk.read("out")), CHUNKS);
+        assert!(desk.read("in") == bytes);
+
+        desk.text("repair - -o streamed");
+        assert_eq!(desk.read("streamed"), desk.read("out"));
+        assert!(
+            desk.text("repair out -o again")
+                .contains("Nothing needed repair")
+        );
+        desk.text("inspect --strict out");
+    }
+}
+
+#[test]
+fn a_cut_chunk_is_dropped_and_stays_on_the_books() {
+    let bytes = sample().trace(0, &[9; 200_000], 0).file();
+    let desk = Desk::with(&bytes[..150_000]);
+    let report = desk.json("repair - -o out");
+    let flaw = &report["flaws"][0];
+    let end = flaw["offset"].as_u64().unwrap() + flaw["dropped_bytes"].as_u64().unwrap();
+    assert_eq!((flaw["kind"].as_str(), end), (Some("cut"), 150_000));
+    assert_eq!(independent_chunks(&desk.read("out")), CHUNKS);
+    assert!(desk.read("out").len() < 2000);
+    assert_eq!(desk.json("inspect out")["missing_bytes"], 200_000);
+}
+
+#[test]
+fn attrs_that_follow_the_data_need_a_path() {
+    let mut bytes = sample().file();
+    let (attrs, offset) = (bytes[112..256].to_vec(), bytes.len() as u64);
+    bytes[112..256].fill(0);
+    bytes[24..32].copy_from_slice(&offset.to_le_bytes());
+    let desk = Desk::with(&[bytes, attrs].concat());
+    desk.assert_fails("repair - -o out", 125, "give its path");
+    desk.text("repair in -o out");
+    assert_eq!(independent_chunks(&desk.read("out")), CHUNKS);
+}
+
+#[test]
+fn the_input_is_never_replaced() {
+    let bytes = sample().killed();
+    let desk = Desk::with(&bytes);
+    std::os::unix::fs::symlink("in", desk.path("link")).unwrap();
+    std::fs::write(desk.path("x"), "earlier").unwrap();
+    std::fs::write(desk.path("x.old"), &bytes).unwrap();
+    for arguments in ["in -o in", "in -o link", "link -o in", "x.old -o x"] {
+        desk.assert_fails(&format!("repair {arguments}"), 2, "is the input");
+    }
+    for output in ["-", "."] {
+        desk.assert_fails(&format!("repair in -o {output}"), 2, "not a regular file");
+    }
+    assert!(desk.read("in") == bytes && desk.read("x.old") == bytes);
+}
+
+#[test]
+fn an_earlier_output_is_kept() {
+    let desk = Desk::with(&sample().killed());
+    std::fs::write(desk.path("out"), "earlier").unwrap();
+    std::fs::write(
+        desk.path("no-aux"),
+        Synthetic::new(&[]).record(68, &[]).file(),
+    )
+    .unwrap();
+    desk.assert_fails("repair no-aux -o out", 125, "no AUX event");
+    assert_eq!(desk.read("out"), b"earlier");
+    desk.text("repair in -o out");
+    assert_eq!(desk.read("out.old"), b"earlier");
+}
