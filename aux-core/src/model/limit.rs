@@ -22,37 +22,26 @@ impl<C: Counter> Padder<'_, '_, '_, C> {
     /// The rules of `trbe_normal_offset` and `arm_spe_pmu_next_off`. `None` when
     /// there is no room; what little there was has become padding.
     pub(super) fn place_limit(&mut self) -> Option<Run> {
-        let min_run = MIN_RUN.min(self.config.page);
-        let mut len = self.next_len()?;
-        while len < min_run {
-            self.pad(len);
-            len = self.next_len()?;
-            if self.config.hardware == Hardware::Spe {
-                break;
+        let (hardware, page) = (self.config.hardware, self.config.page);
+        let mut padded = false;
+        loop {
+            let (limit, space) = (self.next_limit()?, self.space());
+            let (stop, flags) = match hardware {
+                Hardware::TrbeWrap => (down(space.last, page), AuxFlags::PARTIAL),
+                Hardware::TrbeFill => (limit, AuxFlags::COLLISION),
+                _ => (limit, AuxFlags::NONE),
+            };
+            // SPE's driver tries only once for a longer run.
+            if space.until(stop) >= MIN_RUN.min(page) || (padded && hardware == Hardware::Spe) {
+                return Some(Run::racing(space, limit, self.config.skid, stop, flags));
             }
+            self.pad(space.until(stop));
+            padded = true;
         }
-        Some(match self.config.hardware {
-            Hardware::TrbeWrap => {
-                let space = self.space();
-                let (limit, stop) = (
-                    space.head.saturating_add(len),
-                    down(space.last, self.config.page),
-                );
-                Run::racing(space, limit, self.config.skid, stop, AuxFlags::PARTIAL)
-            }
-            Hardware::TrbeFill => Run {
-                len,
-                flags: AuxFlags::COLLISION,
-            },
-            _ => Run {
-                len,
-                flags: AuxFlags::NONE,
-            },
-        })
     }
 
-    /// The bytes to the nearest of the wakeup, the tail's page and the buffer's end.
-    fn next_len(&mut self) -> Option<usize> {
+    /// The nearest of the wakeup, the tail's page and the buffer's end.
+    fn next_limit(&mut self) -> Option<usize> {
         let unaligned = self.space();
         self.pad(unaligned.until(up(unaligned.head, self.config.alignment)));
 
@@ -65,7 +54,7 @@ impl<C: Counter> Padder<'_, '_, '_, C> {
             self.pad(usize::MAX);
             return None;
         }
-        Some(space.until(limit))
+        Some(limit)
     }
 
     fn space(&self) -> Space {

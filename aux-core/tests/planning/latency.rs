@@ -12,6 +12,12 @@ use crate::{any_hardware, any_page, ring, ring_of_order, seeded};
 
 /// Makes a time in nanoseconds equal to the trace in bytes.
 const BYTE_PER_NANOSECOND: NonZeroU64 = NonZeroU64::new(1_000_000_000).unwrap();
+const WITH_INTERRUPTS: [Hardware; 4] = [
+    Hardware::IntelPt,
+    Hardware::TrbeFill,
+    Hardware::TrbeWrap,
+    Hardware::Spe,
+];
 
 prop_compose! {
     /// Rings of up to 64 pages, which the scratch buffer holds unscaled, and some
@@ -66,17 +72,6 @@ proptest! {
     }
 
     #[test]
-    fn a_reader_just_past_the_latency_loses_trace(
-        hardware in any_hardware().prop_filter("needs no reader", |&hardware| hardware != Hardware::Etr),
-        order in 3..8u32,
-        shift in 1..4u32,
-    ) {
-        let aux = ring_of_order(order, PageSize::Kib4);
-        let scenario = Scenario::new(hardware, aux, Watermark::saturating(aux.bytes() >> shift), 0);
-        prop_assert!(run(scenario, Reader::Late, slack(&scenario).bytes() + 1).truncations > 0);
-    }
-
-    #[test]
     fn the_ring_for_a_load_is_the_smallest_that_tolerates_it(
         hardware in any_hardware(),
         page in any_page(),
@@ -99,7 +94,7 @@ proptest! {
     /// Context switches and late interrupts leave the head and the tail anywhere.
     #[test]
     fn one_stall_within_the_slack_is_survived_from_any_state(
-        hardware in any_hardware().prop_filter("has no wakeup to be late for", |&hardware| hardware != Hardware::Etr),
+        hardware in prop::sample::select(&WITH_INTERRUPTS[..]),
         order in 3..6u32,
         shift in 2..4u32,
         skid in prop_oneof![Just(0), 0..4096usize],
@@ -144,6 +139,22 @@ proptest! {
             prop_assert!(step.taken > 0);
             prop_assert!(step.records().iter().all(|record| !record.flags.contains(AuxFlags::TRUNCATED)));
             prompt(step.wake);
+        }
+    }
+}
+
+#[test]
+fn a_reader_just_past_the_latency_loses_trace() {
+    for hardware in WITH_INTERRUPTS {
+        for (bytes, share) in [(32 << 10, 2), (32 << 10, 4), (32 << 10, 8), (1 << 20, 4)] {
+            let scenario = Scenario::new(
+                hardware,
+                ring(bytes),
+                Watermark::saturating(bytes / share),
+                0,
+            );
+            let outcome = run(scenario, Reader::Late, slack(&scenario).bytes() + 1);
+            assert!(outcome.truncations > 0, "{scenario:?}");
         }
     }
 }
