@@ -1,1 +1,26 @@
-//! The QEMU lab: real kernels with a stand-in trace PMU.
+//! A real kernel under QEMU, with a module that stands in for trace hardware.
+//!
+//! ```no_run
+//! use aux_tests::lab::{Cpus, Kernel, Machine};
+//!
+//! let mut guest = Machine(Kernel::X86_6_12, Cpus::Two).guest("rate=5000000");
+//! guest.user("aux-linux record -- functions 20").ok();
+//! let recording = guest.recording("perf.data");
+//! recording.assert_shows(&["alpha", "beta", "delta"]);
+//! recording.serials().assert_intact();
+//! ```
+//!
+//! `docs/testing.md` lists the guests' programs and the module's parameters.
+
+mod decode;
+mod guest;
+mod machine;
+mod qemu;
+mod recording;
+mod serials;
+
+pub use decode::Sample;
+pub use guest::{Counters, Guest, Output, User};
+pub use machine::{Cpus, Kernel, Machine};
+pub use recording::{Attr, AuxRecord, Chunk, Recording};
+pub use serials::{Block, Serials};

@@ -1,0 +1,253 @@
+//! One test's turn in a shared guest.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::qemu::{PATIENCE, Qemu, Reply};
+use super::{Cpus, Machine, Recording};
+
+/// Who runs a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum User {
+    /// The superuser.
+    Root = 0,
+    /// A user with no capabilities, at `perf_event_paranoid` 2.
+    Unprivileged = 1000,
+}
+
+impl User {
+    /// Both.
+    pub const ALL: [Self; 2] = [Self::Root, Self::Unprivileged];
+}
+
+/// How a shell command ended.
+#[derive(Debug)]
+pub struct Output {
+    /// The command itself.
+    pub command: String,
+    /// Its exit status, or 128 plus the signal that killed it.
+    pub status: i32,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+impl Output {
+    /// Asserts that the command succeeded.
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    /// Asserts the command's exit status.
+    #[track_caller]
+    pub fn exits(self, expected: i32) -> Self {
+        let (command, stdout, stderr) = (&self.command, &self.stdout, &self.stderr);
+        assert_eq!(self.status, expected, "`{command}`:\n{stdout}{stderr}");
+        self
+    }
+
+    /// Asserts that standard error holds each of `phrases`.
+    #[track_caller]
+    pub fn says(self, phrases: &[&str]) -> Self {
+        for phrase in phrases {
+            let (command, stderr) = (&self.command, &self.stderr);
+            assert!(
+                stderr.contains(phrase),
+                "`{command}` did not say {phrase:?}:\n{stderr}"
+            );
+        }
+        self
+    }
+}
+
+/// The module's own account since it was loaded. The first four are bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Counters {
+    /// All that the traced tasks gave rise to: the sum of the next three.
+    pub offered: u64,
+    /// Put in an AUX ring.
+    pub written: u64,
+    /// Offered while the event was on but the hardware stopped or overflowing.
+    pub dropped: u64,
+    /// Offered while the event was off.
+    pub untraced: u64,
+    /// Segments that ended with the TRUNCATED flag.
+    pub truncations: u64,
+    /// Segments that ended because the hardware reached a limit.
+    pub interrupts: u64,
+    /// Bytes of the replayed file that are still to come.
+    pub replay_left: u64,
+}
+
+/// Sole use of a guest, until dropped. Hold one at a time, or two tests may deadlock.
+///
+/// Commands start in `/work`, where relative paths lead too.
+pub struct Guest {
+    /// What it is.
+    pub machine: Machine,
+    /// How long a command may take, by the host's clock, before the test fails.
+    pub timeout: Duration,
+    last_command: String,
+    qemu: MutexGuard<'static, Option<Qemu>>,
+}
+
+impl Machine {
+    /// A clean guest, with the module loaded with `parameters`.
+    pub fn guest(self, parameters: &str) -> Guest {
+        let mut guest = self.bare_guest();
+        guest.load(parameters);
+        guest
+    }
+
+    /// A clean guest with no trace PMU.
+    pub fn bare_guest(self) -> Guest {
+        type Slot = &'static Mutex<Option<Qemu>>;
+        static SLOTS: LazyLock<Mutex<HashMap<Machine, Slot>>> = LazyLock::new(Mutex::default);
+        let new_slot = || &*Box::leak(Box::default());
+        let slot = *SLOTS.lock().unwrap().entry(self).or_insert_with(new_slot);
+        let mut guest = Guest {
+            machine: self,
+            timeout: PATIENCE,
+            last_command: String::new(),
+            qemu: slot.lock().unwrap_or_else(PoisonError::into_inner),
+        };
+        // A process may outlive its turn, so the reset comes first and not last.
+        if guest.qemu.is_none() {
+            let recorder = std::fs::read(self.0.build(&["-p", "aux-linux"])).unwrap();
+            *guest.qemu = Some(Qemu::boot(self));
+            guest.put("/bin/aux-linux", &recorder);
+        }
+        guest.root("exec lab-reset").ok();
+        guest
+    }
+}
+
+impl Guest {
+    /// Loads the module afresh with `parameters`, which zeroes its counters.
+    #[track_caller]
+    pub fn load(&mut self, parameters: &str) {
+        let tick = match self.machine.1 {
+            Cpus::Counted => 16,
+            Cpus::One | Cpus::Two => 256,
+        };
+        let load = format!("lab-unload && insmod /modules/aux_lab.ko tick_us={tick} {parameters}");
+        self.root(&load).ok();
+    }
+
+    /// Runs a shell command in a session of its own, with no input.
+    pub fn run(&mut self, user: User, command: &str) -> Output {
+        self.last_command = format!("{user:?} ran `{command}`");
+        let reply = self.request("run", &(user as u32).to_string(), command.as_bytes());
+        Output {
+            command: command.into(),
+            status: reply.status,
+            stdout: String::from_utf8_lossy(&reply.output).into(),
+            stderr: String::from_utf8_lossy(&reply.errors).into(),
+        }
+    }
+
+    /// Runs a shell command as root.
+    pub fn root(&mut self, command: &str) -> Output {
+        self.run(User::Root, command)
+    }
+
+    /// Runs a shell command without privilege.
+    pub fn user(&mut self, command: &str) -> Output {
+        self.run(User::Unprivileged, command)
+    }
+
+    /// Writes a file that anyone may read and run.
+    #[track_caller]
+    pub fn put(&mut self, path: &str, bytes: &[u8]) {
+        self.transfer("put", path, bytes);
+    }
+
+    /// Puts a host's program on the guest's `PATH`, ahead of its own, for this turn.
+    #[track_caller]
+    pub fn install(&mut self, program: &Path) {
+        let name = program.file_name().unwrap().to_str().unwrap();
+        self.put(&format!("bin/{name}"), &std::fs::read(program).unwrap());
+    }
+
+    /// Reads a regular file.
+    #[track_caller]
+    pub fn get(&mut self, path: &str) -> Vec<u8> {
+        self.transfer("get", path, &[])
+    }
+
+    /// Fetches a `perf.data` file.
+    #[track_caller]
+    pub fn recording(&mut self, path: &str) -> Recording {
+        Recording::new(self.get(path), self.machine.0.root())
+    }
+
+    /// What the module has counted.
+    pub fn counters(&mut self) -> Counters {
+        let reply = self.request("run", "0", b"cat /sys/module/aux_lab/parameters/counters");
+        let text = String::from_utf8(reply.output).unwrap();
+        let counter = |name: &str| {
+            let value = text.lines().find_map(|line| line.strip_prefix(name));
+            value
+                .expect("the module is not loaded")
+                .trim()
+                .parse()
+                .unwrap()
+        };
+        Counters {
+            offered: counter("offered"),
+            written: counter("written"),
+            dropped: counter("dropped"),
+            untraced: counter("untraced"),
+            truncations: counter("truncations"),
+            interrupts: counter("interrupts"),
+            replay_left: counter("replay_left"),
+        }
+    }
+
+    #[track_caller]
+    fn transfer(&mut self, verb: &str, path: &str, bytes: &[u8]) -> Vec<u8> {
+        let path = Path::new("/work").join(path);
+        let reply = self.request(verb, path.to_str().unwrap(), bytes);
+        let error = String::from_utf8_lossy(&reply.errors);
+        assert!(reply.status == 0, "cannot {verb} {path:?}: {error}");
+        reply.output
+    }
+
+    /// A guest that hangs, dies or warns is discarded, and the next turn boots another.
+    fn request(&mut self, verb: &str, subject: &str, payload: &[u8]) -> Reply {
+        let mut qemu = self.qemu.take().expect("the guest is gone");
+
+        let counted = self.machine.1 == Cpus::Counted;
+        qemu.set_frozen(false);
+        let reply = qemu.request([verb.as_bytes(), subject.as_bytes(), payload], self.timeout);
+        qemu.set_frozen(counted);
+        let console = qemu.console();
+        let warned = ["WARNING: CPU", "BUG:", "Oops"].map(|sign| console.contains(sign));
+        let trouble = match reply {
+            Ok(reply) if !warned.contains(&true) => {
+                *self.qemu = Some(qemu);
+                return reply;
+            }
+            Ok(_) => "the kernel warned".into(),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                format!("no answer in {:?}", self.timeout)
+            }
+            Err(error) => format!("the guest died: {error}"),
+        };
+        panic!("{trouble}; the console:\n{console}");
+    }
+}
+
+impl Drop for Guest {
+    /// Tests loop over machines, so a failure must say which it was on.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("on {:?}, after {}", self.machine, self.last_command);
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! A walk through a `perf.data` file that shares no code with the recorder.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// One AUXTRACE record.
+#[derive(Debug)]
+pub struct Chunk {
+    /// The decoder queue, which is one per ring.
+    pub queue: u32,
+    /// Its CPU, or -1.
+    pub cpu: i32,
+    /// The ring position of its first byte.
+    pub position: u64,
+    /// Its trace, with the padding to 8 bytes.
+    pub bytes: Vec<u8>,
+}
+
+/// One PERF_RECORD_AUX.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AuxRecord {
+    /// The ring position of the segment.
+    pub position: u64,
+    /// Its length.
+    pub size: u64,
+    /// The kernel's flags.
+    pub flags: u64,
+    /// Its CPU, or -1.
+    pub cpu: i32,
+}
+
+impl AuxRecord {
+    /// Whether the kernel said that trace was lost after this segment.
+    pub fn truncated(&self) -> bool {
+        self.flags & 1 != 0
+    }
+}
+
+/// An event's attributes by name, leaving out those that are zero.
+pub type Attr = BTreeMap<&'static str, u64>;
+
+/// A `perf.data` file on the host.
+pub struct Recording {
+    /// The events, in order.
+    pub attrs: Vec<Attr>,
+    /// The words of AUXTRACE_INFO, its type first.
+    pub auxtrace_info: Vec<u64>,
+    /// The AUXTRACE records, in order.
+    pub chunks: Vec<Chunk>,
+    /// The AUX records, in order.
+    pub aux_records: Vec<AuxRecord>,
+    /// How many records there are of each type.
+    pub record_counts: BTreeMap<u32, usize>,
+    /// Where perf looks for the traced programs.
+    pub(super) root: PathBuf,
+    file: NamedTempFile,
+}
+
+/// The little-endian number of `len` bytes at `at`.
+pub(super) fn number(bytes: &[u8], at: usize, len: usize) -> u64 {
+    let mut word = [0; 8];
+    word[..len].copy_from_slice(&bytes[at..at + len]);
+    u64::from_le_bytes(word)
+}
+
+fn parse_attr(bytes: &[u8]) -> Attr {
+    const FIELDS: [(&str, usize, usize); 15] = [
+        ("type", 0, 4),
+        ("config", 8, 8),
+        ("sample_period", 16, 8),
+        ("sample_type", 24, 8),
+        ("read_format", 32, 8),
+        ("wakeup", 48, 4),
+        ("config1", 56, 8),
+        ("config2", 64, 8),
+        ("branch_sample_type", 72, 8),
+        ("sample_regs_user", 80, 8),
+        ("clockid", 92, 4),
+        ("sample_regs_intr", 96, 8),
+        ("aux_watermark", 104, 4),
+        ("aux_sample_size", 112, 4),
+        ("aux_action", 116, 4),
+    ];
+    const FLAGS: &str = "disabled inherit pinned exclusive exclude_user exclude_kernel exclude_hv \
+        exclude_idle mmap comm freq inherit_stat enable_on_exec task watermark precise_ip_low \
+        precise_ip_high mmap_data sample_id_all exclude_host exclude_guest \
+        exclude_callchain_kernel exclude_callchain_user mmap2 comm_exec use_clockid \
+        context_switch write_backward namespaces ksymbol bpf_event aux_output cgroup text_poke \
+        build_id inherit_thread remove_on_exec sigtrap";
+    let fields = FIELDS.iter().filter(|(_, at, _)| *at < bytes.len());
+    let fields = fields.map(|&(name, at, len)| (name, number(bytes, at, len)));
+    let flags = FLAGS.split(' ').zip(0..);
+    let flags = flags.map(|(name, bit)| (name, number(bytes, 40, 8) >> bit & 1));
+    fields.chain(flags).filter(|field| field.1 != 0).collect()
+}
+
+impl Recording {
+    /// Parses `bytes`. perf will look for the traced programs under `root`.
+    pub fn new(bytes: Vec<u8>, root: PathBuf) -> Self {
+        assert!(bytes.starts_with(b"PERFILE2"), "not a perf.data file");
+        let section = |at| {
+            let start = number(&bytes, at, 8) as usize;
+            &bytes[start..start + number(&bytes, at + 8, 8) as usize]
+        };
+        let entries = section(24).chunks(number(&bytes, 16, 8) as usize);
+        let mut recording = Self {
+            attrs: entries.map(|e| parse_attr(&e[..e.len() - 16])).collect(),
+            auxtrace_info: Vec::new(),
+            chunks: Vec::new(),
+            aux_records: Vec::new(),
+            record_counts: BTreeMap::new(),
+            root,
+            file: NamedTempFile::new().unwrap(),
+        };
+        recording.file.write_all(&bytes).unwrap();
+        let mut rest = section(40);
+        while !rest.is_empty() {
+            rest = recording.take_record(rest);
+        }
+        recording
+    }
+
+    fn take_record<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let (kind, size) = (number(bytes, 0, 4) as u32, number(bytes, 6, 2) as usize);
+        assert!(size >= 8, "a record of type {kind} has size {size}");
+        let (record, mut rest) = bytes.split_at(size);
+        let word = |index: usize| number(record, 8 * index, 8);
+        *self.record_counts.entry(kind).or_default() += 1;
+        match kind {
+            11 => self.aux_records.push(AuxRecord {
+                position: word(1),
+                size: word(2),
+                flags: word(3),
+                cpu: self.cpu_of(record),
+            }),
+            70 => self.auxtrace_info = (1..size / 8).map(word).collect(),
+            71 => {
+                let payload;
+                (payload, rest) = rest.split_at(word(1) as usize);
+                self.chunks.push(Chunk {
+                    queue: word(4) as u32,
+                    cpu: word(5) as i32,
+                    position: word(2),
+                    bytes: payload.to_vec(),
+                });
+            }
+            _ => {}
+        }
+        rest
+    }
+
+    /// The CPU in the trailer of one of the first event's records.
+    fn cpu_of(&self, record: &[u8]) -> i32 {
+        let has = |bit: u32| self.attrs[0]["sample_type"] >> bit & 1 != 0;
+        let (cpu, identifier) = (has(7), has(16));
+        let from_end = if identifier { 16 } else { 8 };
+        if cpu {
+            number(record, record.len() - from_end, 4) as i32
+        } else {
+            -1
+        }
+    }
+
+    /// The file, which lasts as long as this value.
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    /// How many AUX records are truncated.
+    pub fn truncations(&self) -> u64 {
+        self.aux_records.iter().filter(|r| r.truncated()).count() as u64
+    }
+
+    /// Each unbroken run of a ring's bytes, with its chunks joined and their padding gone.
+    pub fn runs(&self) -> Vec<Chunk> {
+        let mut chunks: Vec<&Chunk> = self.chunks.iter().collect();
+        chunks.sort_by_key(|chunk| chunk.queue);
+        let mut runs: Vec<Chunk> = Vec::new();
+        for chunk in chunks {
+            match runs.last_mut() {
+                Some(run) if run.queue == chunk.queue && run.can_end_at(chunk.position) => {
+                    run.bytes.truncate((chunk.position - run.position) as usize);
+                    run.bytes.extend_from_slice(&chunk.bytes);
+                }
+                _ => runs.push(Chunk {
+                    bytes: chunk.bytes.clone(),
+                    ..*chunk
+                }),
+            }
+        }
+        // Only an AUX record tells the last chunk's trace from its padding.
+        for run in &mut runs {
+            let records = self.aux_records.iter().filter(|r| run.is_ring_of(r));
+            let ends = records.map(|record| record.position + record.size);
+            if let Some(end) = ends.filter(|&end| run.can_end_at(end)).max() {
+                run.bytes.truncate((end - run.position) as usize);
+            }
+        }
+        runs
+    }
+
+    /// The bytes of trace in the file, without padding.
+    pub fn trace_bytes(&self) -> u64 {
+        self.runs().iter().map(|run| run.bytes.len() as u64).sum()
+    }
+}
+
+impl Chunk {
+    /// Whether all that lies beyond `position` could be padding.
+    fn can_end_at(&self, position: u64) -> bool {
+        let len = position.wrapping_sub(self.position) as usize;
+        let beyond = self.bytes.get(len..);
+        beyond.is_some_and(|bytes| bytes.len() < 8 && bytes.iter().all(|&byte| byte == 0))
+    }
+
+    pub(super) fn is_ring_of(&self, record: &AuxRecord) -> bool {
+        self.cpu < 0 || self.cpu == record.cpu
+    }
+}
