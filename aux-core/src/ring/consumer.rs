@@ -92,19 +92,14 @@ impl<'a, C: Counter> Consumer<'a, C> {
     }
 
     /// Gives up all unread bytes and continues from the head, as after an
-    /// [`Overrun`]. Returns the new position.
+    /// [`Overrun`]. Returns the new position, which is behind the old one if a 64-bit
+    /// head went back.
     pub fn skip_to_head(&mut self) -> Position {
         let head = self.shared.head.observe();
         self.read = self.read.advance(self.shared.distance(self.read, head));
         self.available = 0;
-        self.published = self.aligned_tail();
-        self.shared.tail.publish(self.published.0);
+        self.publish_tail();
         self.read
-    }
-
-    #[inline]
-    fn aligned_tail(&self) -> Position {
-        Position(self.read.0 & !(self.tail_alignment as u64).wrapping_sub(1))
     }
 
     #[inline]
@@ -112,7 +107,12 @@ impl<'a, C: Counter> Consumer<'a, C> {
         let bytes = bytes.min(self.available);
         self.available = self.available.wrapping_sub(bytes);
         self.read = self.read.advance(bytes as u64);
-        let tail = self.aligned_tail();
+        self.publish_tail();
+    }
+
+    #[inline]
+    fn publish_tail(&mut self) {
+        let tail = Position(self.read.0 & !(self.tail_alignment as u64).wrapping_sub(1));
         // A ring that began unaligned must not have its tail rounded back past the start.
         if self.read.since(tail) < self.read.since(self.published) {
             self.published = tail;
