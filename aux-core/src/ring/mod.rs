@@ -15,7 +15,7 @@ pub use consumer::{Consumer, Grant, Overrun};
 pub use counter::{Counter, NativeCounter};
 pub use producer::{Ended, Full, Producer, Segment, TooLong};
 pub use shared::Ring;
-#[cfg(target_has_atomic = "64")]
+#[cfg(all(target_has_atomic = "64", not(loom)))]
 pub(crate) use shared::Shared;
 
 /// Cache maintenance on `len` bytes at `start`, for memory shared with DMA.

@@ -124,7 +124,7 @@ impl<'a, C: Counter> Shared<'a, C> {
     /// `memory` stays readable for `'a`. Its writer leaves the bytes between `tail` and
     /// `head` alone, given tails that are multiples of `tail_alignment`. Nothing else
     /// stores to `tail`.
-    #[cfg(target_has_atomic = "64")]
+    #[cfg(all(target_has_atomic = "64", not(loom)))]
     pub(crate) unsafe fn foreign_consumer(
         [head, tail]: [&'a C; 2],
         memory: NonNull<[u8]>,
