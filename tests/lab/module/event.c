@@ -63,7 +63,8 @@ static int init(struct perf_event *event)
 	struct lab_event *state;
 	int error;
 
-	if (event->attr.type != event->pmu->type)
+	if (event->attr.type != event->pmu->type ||
+	    (event->cpu >= 0 && producer_of(event)->absent_cpus & BIT(event->cpu)))
 		return -ENOENT;
 	error = producer_of(event)->check(event);
 	if (error)
@@ -71,6 +72,7 @@ static int init(struct perf_event *event)
 	state = kzalloc(sizeof(*state), GFP_KERNEL);
 	if (!state)
 		return -ENOMEM;
+	state->block_size = producer_of(event)->block_size;
 	if (event->parent)
 		*state = *lab_root(event);
 	event->pmu_private = state;
@@ -113,6 +115,8 @@ static int add(struct perf_event *event, int flags)
 {
 	struct lab_cpu *cpu = this_cpu_ptr(&lab_cpus);
 
+	if (producer_of(event)->absent_cpus & BIT(smp_processor_id()))
+		return -ENOENT;
 	if (cpu->event)
 		return -EBUSY;
 	cpu->event = event;

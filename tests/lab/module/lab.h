@@ -31,6 +31,10 @@ struct lab_ring {
 	size_t size;
 	bool snapshot;
 	u64 serial, missed;
+	/* CoreSight only. The masks have a bit for each CPU. */
+	const struct lab_sink *sink;
+	unsigned long traced_cpus, announced_cpus;
+	pid_t owner;
 	u32 chunk_start[];	/* for each page, the first page of its allocation */
 };
 
@@ -42,9 +46,10 @@ struct lab_filter {
 
 struct lab_event {
 	struct rcu_head rcu;
-	/* These two are used on the event that the user opened, not on heirs. */
+	/* These three are used on the event that the user opened, not on its heirs. */
 	bool started;
 	u64 missed;
+	size_t block_size;
 
 	struct lab_filter filters[LAB_MAX_FILTERS];
 	int nr_filters;
@@ -65,7 +70,8 @@ DECLARE_PER_CPU(struct lab_cpu, lab_cpus);
 
 struct lab_producer {
 	struct pmu pmu;
-	size_t block_size;
+	size_t block_size;	/* unless its setup_aux sets another on the event */
+	unsigned long absent_cpus;
 	/* Refuses an event as the driver would, with a negative errno. */
 	int (*check)(struct perf_event *event);
 	/* Opens a segment if it can, with lab_begin. */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Loading and unloading. */
-#include "lab.h"
+#include "arm.h"
 
 static void lab_exit(void)
 {
@@ -8,6 +8,9 @@ static void lab_exit(void)
 	lab_unregister_all();
 	lab_clock_exit();
 	lab_source_exit();
+#ifdef CONFIG_ARM64
+	lab_etr_exit();
+#endif
 }
 
 static int __init lab_init(void)
@@ -16,7 +19,11 @@ static int __init lab_init(void)
 
 	if (error)
 		return error;
+#ifdef CONFIG_X86
 	error = lab_source_init() ?: lab_pt_init();
+#else
+	error = lab_source_init() ?: lab_etm_init() ?: lab_spe_init();
+#endif
 	if (error)
 		lab_exit();
 	return error;

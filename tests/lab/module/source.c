@@ -83,7 +83,7 @@ static void emit_blocks(struct lab_cpu *cpu, struct pt_regs *regs, size_t count)
 	struct lab_block block = { .ip = instruction_pointer(regs), .user = user_mode(regs) };
 	u8 packets[LAB_MAX_BLOCK] __aligned(8);
 
-	atomic64_add(count * producer->block_size, &lab_counters.offered);
+	atomic64_add(count * root->block_size, &lab_counters.offered);
 	/* perf tells overlapping snapshots apart by time, so no two blocks share one. */
 	cpu->last_time = max_t(u64, cpu->last_time, get_cycles());
 	for (; count && cpu->ring; count--) {
@@ -95,7 +95,7 @@ static void emit_blocks(struct lab_cpu *cpu, struct pt_regs *regs, size_t count)
 		block.serial = ring->serial;
 		block.missed = ring->missed;
 		producer->encode(cpu, &block, packets);
-		if (producer->write(cpu, packets, producer->block_size) < producer->block_size)
+		if (producer->write(cpu, packets, root->block_size) < root->block_size)
 			root->missed++;
 		else
 			ring->serial++;
@@ -112,7 +112,7 @@ static bool is_wanted(struct perf_event *event, struct pt_regs *regs)
 
 void lab_source_tick(struct lab_cpu *cpu, struct perf_event *event, struct pt_regs *regs)
 {
-	size_t unit = replay ? REPLAY_PIECE : producer_of(event)->block_size;
+	size_t unit = replay ? REPLAY_PIECE : lab_root(event)->block_size;
 	size_t count;
 
 	if (!is_wanted(event, regs))

@@ -1,7 +1,9 @@
 /* Named functions that burn a given amount of their thread's CPU time. */
 #include <err.h>
 #include <stdlib.h>
+#include <sys/timerfd.h>
 #include <time.h>
+#include <unistd.h>
 
 static inline long cpu_microseconds(void)
 {
@@ -11,24 +13,45 @@ static inline long cpu_microseconds(void)
 	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
-/* Time that the host stole counts for little, so the function still sees its ticks. */
-static inline long microseconds_since(long *last)
-{
-	long now = cpu_microseconds(), passed = now - *last;
+#define BEAT_MICROSECONDS 250
 
-	*last = now;
-	return passed < 250 ? passed : 250;
+static inline int start_beat(void)
+{
+	struct timespec beat = { .tv_nsec = BEAT_MICROSECONDS * 1000 };
+	int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
+
+	if (timerfd_settime(timer, 0, &(struct itimerspec){ beat, beat }, NULL))
+		err(1, "starting a timer");
+	return timer;
+}
+
+/*
+ * A loaded host delivers a guest's timer interrupts late, the module's among them.
+ * So CPU time counts only as far as interrupts keep up with it.
+ */
+static inline long progress(int timer, long *last)
+{
+	unsigned long long beats;
+	long passed;
+
+	if (read(timer, &beats, sizeof(beats)) < 0)
+		return 0;
+	passed = cpu_microseconds() - *last;
+	*last += passed;
+	return passed < 2 * BEAT_MICROSECONDS ? passed : 2 * BEAT_MICROSECONDS;
 }
 
 #define WORK(name)							\
 	__attribute__((noipa)) void name(long milliseconds)		\
 	{								\
 		long last = cpu_microseconds();				\
+		int timer = start_beat();				\
 		for (long left = milliseconds * 1000; left > 0;) {	\
 			for (volatile int i = 0; i < 10000; i++)	\
 				;					\
-			left -= microseconds_since(&last);		\
+			left -= progress(timer, &last);			\
 		}							\
+		close(timer);						\
 	}
 
 static inline long number(int argc, char **argv, int index, const char *usage)

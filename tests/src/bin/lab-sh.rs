@@ -12,7 +12,7 @@ usage: tests/lab/sh [OPTIONS] 'COMMAND'
 Boots a guest and runs COMMAND in its shell, in /work, with aux-linux, perf and
 the lab's programs on the PATH. Exits with the command's status.
 
-  --kernel NAME     6.12 (default) or 6.1
+  --kernel NAME     6.12 (default), 6.1, arm-4k or arm-16k
   --cpus N          2 (default), 1, or counted: one CPU at an instruction per ns
   --user            run without privilege
   --module 'A=1 …'  the module's parameters, or `none` for no trace PMU

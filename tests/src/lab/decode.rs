@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use super::Recording;
+use super::blocks::Format;
 use crate::host;
 
 /// One address that the decoder found.
@@ -20,22 +21,36 @@ pub struct Sample {
 impl Recording {
     /// What `perf ARGUMENTS` prints for this file, where the first is `script` or `report`.
     pub fn perf(&self, arguments: &str) -> String {
-        let no_cache = tempfile::tempdir().unwrap();
+        let mut perf = Command::new("perf");
+        perf.arg("--buildid-dir").arg(self.cache.path());
+        perf.args(arguments.split(' ')).arg("-i").arg(self.path());
+        if let Some(root) = &self.root {
+            perf.arg("--symfs").arg(root);
+        }
+        host::stdout(&mut perf)
+    }
+
+    pub(super) fn use_bundle(&mut self, tar: &[u8]) {
+        let archive = self.cache.path().join("bundle.tar");
+        std::fs::write(&archive, tar).unwrap();
         host::stdout(
-            Command::new("perf")
-                .arg("--buildid-dir")
-                .arg(no_cache.path())
-                .args(arguments.split(' '))
-                .arg("--symfs")
-                .arg(&self.root)
-                .arg("-i")
-                .arg(self.path()),
-        )
+            Command::new("tar")
+                .arg("xf")
+                .arg(archive)
+                .current_dir(self.cache.path()),
+        );
+        self.root = None;
     }
 
     /// The decoded addresses in order, and the decoder's errors.
     pub fn decode(&self) -> (Vec<Sample>, Vec<String>) {
-        let text = self.perf("script --itrace=be -F comm,tid,ip,sym");
+        // SPE's samples are of memory accesses, and the others' of branches.
+        let kind = if self.format() == Format::Spe {
+            'M'
+        } else {
+            'b'
+        };
+        let text = self.perf(&format!("script --itrace={kind}e -F comm,tid,ip,sym"));
         let (mut samples, mut errors) = (Vec::new(), Vec::new());
         for line in text.lines() {
             let words: Vec<&str> = line.split_whitespace().collect();

@@ -118,7 +118,7 @@ impl Machine {
         };
         // A process may outlive its turn, so the reset comes first and not last.
         if guest.qemu.is_none() {
-            let recorder = std::fs::read(self.0.build(&["-p", "aux-linux"])).unwrap();
+            let recorder = std::fs::read(self.0.recorder()).unwrap();
             *guest.qemu = Some(Qemu::boot(self));
             guest.put("/bin/aux-linux", &recorder);
         }
@@ -184,6 +184,17 @@ impl Guest {
     #[track_caller]
     pub fn recording(&mut self, path: &str) -> Recording {
         Recording::new(self.get(path), self.machine.0.root())
+    }
+
+    /// Fetches a `perf.data` file and a folder from `record --bundle`, which is then
+    /// all that perf has to find the traced programs by.
+    #[track_caller]
+    pub fn bundled_recording(&mut self, path: &str, bundle: &str) -> Recording {
+        self.root(&format!("tar -C {bundle} -cf /tmp/bundle.tar ."))
+            .ok();
+        let mut recording = self.recording(path);
+        recording.use_bundle(&self.get("/tmp/bundle.tar"));
+        recording
     }
 
     /// What the module has counted.

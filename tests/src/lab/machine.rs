@@ -13,6 +13,10 @@ pub enum Kernel {
     X86_6_1,
     /// Linux 6.12 on x86-64.
     X86_6_12,
+    /// Linux 6.12 on arm64, with 4 KiB pages.
+    Arm4K,
+    /// Linux 6.12 on arm64, with 16 KiB pages.
+    Arm16K,
 }
 
 /// How many CPUs a guest has, and how its time passes.
@@ -30,16 +34,33 @@ pub enum Cpus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Machine(pub Kernel, pub Cpus);
 
+/// Runs one of the repository's scripts, which makes something and says where.
+fn printed_path(script: &str, argument: &str) -> PathBuf {
+    let printed = host::stdout(Command::new(host::root().join(script)).arg(argument));
+    host::root().join(printed.trim_end())
+}
+
+/// The static `aux-linux` for `aarch64` or `armv7` boards.
+pub fn board_binary(architecture: &str) -> PathBuf {
+    printed_path("tests/cross/build", architecture)
+}
+
 impl Kernel {
     /// Every kernel.
-    pub const ALL: [Self; 2] = [Self::X86_6_1, Self::X86_6_12];
+    pub const ALL: [Self; 4] = [Self::X86_6_1, Self::X86_6_12, Self::Arm4K, Self::Arm16K];
 
     /// Its name in `tests/lab/setup` and `tests/lab/sh`.
     pub fn name(self) -> &'static str {
         match self {
             Self::X86_6_1 => "6.1",
             Self::X86_6_12 => "6.12",
+            Self::Arm4K => "arm-4k",
+            Self::Arm16K => "arm-16k",
         }
+    }
+
+    fn is_arm(self) -> bool {
+        matches!(self, Self::Arm4K | Self::Arm16K)
     }
 
     /// The host's copy of the files that its guests boot with.
@@ -48,16 +69,24 @@ impl Kernel {
     }
 
     fn folder(self) -> &'static Path {
-        static X86: OnceLock<PathBuf> = OnceLock::new();
-        X86.get_or_init(|| {
-            let mut setup = Command::new(host::root().join("tests/lab/setup"));
-            host::stdout(setup.arg("x86")).trim_end().into()
+        static FOLDERS: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
+        let arm = usize::from(self.is_arm());
+        FOLDERS[arm].get_or_init(|| printed_path("tests/lab/setup", ["x86", "arm"][arm]))
+    }
+
+    /// The guests' `aux-linux`. On Arm it is the static binary that boards get.
+    pub(super) fn recorder(self) -> &'static Path {
+        static RECORDERS: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
+        RECORDERS[usize::from(self.is_arm())].get_or_init(|| match self.is_arm() {
+            true => board_binary("aarch64"),
+            false => self.build(&["-p", "aux-linux"]),
         })
     }
 
-    /// Builds a program for this kernel's guests; `what` is as for `cargo build`.
+    /// Builds a program for an x86 kernel's guests; `what` is as for `cargo build`.
     /// The workspace's code is optimised and keeps its overflow checks.
     pub fn build(self, what: &[&str]) -> PathBuf {
+        assert!(!self.is_arm(), "tests/cross/cargo builds for Arm");
         let profile = [
             "--profile=lab",
             "--config=profile.lab.inherits='dev'",
@@ -79,11 +108,23 @@ impl Machine {
         Self(Kernel::X86_6_1, Cpus::Two),
     ];
 
+    /// Each page size once: 4 KiB on two CPUs and 16 KiB on a counted one.
+    pub const ARM: [Self; 2] = [
+        Self(Kernel::Arm4K, Cpus::Two),
+        Self(Kernel::Arm16K, Cpus::Counted),
+    ];
+
     /// QEMU and its arguments, without the console and the channel.
     pub(super) fn qemu(self) -> Vec<String> {
         let Self(kernel, cpus) = self;
-        let board = "qemu-system-x86_64 -cpu max,vendor=GenuineIntel,family=6,model=85,la57=off";
-        let boot = "console=ttyS0 tsc=reliable";
+        let (board, boot) = if kernel.is_arm() {
+            let board = "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off,sme=off";
+            (board, "console=ttyAMA0")
+        } else {
+            let board =
+                "qemu-system-x86_64 -cpu max,vendor=GenuineIntel,family=6,model=85,la57=off";
+            (board, "console=ttyS0 tsc=reliable")
+        };
         let cpus = match cpus {
             Cpus::Counted => "-icount shift=0,sleep=off",
             Cpus::One => "-smp 1",

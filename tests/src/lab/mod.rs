@@ -12,6 +12,7 @@
 //!
 //! `docs/testing.md` lists the guests' programs and the module's parameters.
 
+mod blocks;
 mod decode;
 mod guest;
 mod machine;
@@ -19,8 +20,9 @@ mod qemu;
 mod recording;
 mod serials;
 
+pub use blocks::Block;
 pub use decode::Sample;
 pub use guest::{Counters, Guest, Output, User};
-pub use machine::{Cpus, Kernel, Machine};
+pub use machine::{Cpus, Kernel, Machine, board_binary};
 pub use recording::{Attr, AuxRecord, Chunk, Recording};
-pub use serials::{Block, Serials};
+pub use serials::Serials;

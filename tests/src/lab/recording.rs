@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::blocks::Format;
 
 /// One AUXTRACE record.
 #[derive(Debug)]
@@ -37,6 +39,11 @@ impl AuxRecord {
     pub fn truncated(&self) -> bool {
         self.flags & 1 != 0
     }
+
+    /// Whether the kernel flagged a collision, as TRBE does on every interrupt.
+    pub fn collided(&self) -> bool {
+        self.flags & 8 != 0
+    }
 }
 
 /// An event's attributes by name, leaving out those that are zero.
@@ -54,8 +61,10 @@ pub struct Recording {
     pub aux_records: Vec<AuxRecord>,
     /// How many records there are of each type.
     pub record_counts: BTreeMap<u32, usize>,
-    /// Where perf looks for the traced programs.
-    pub(super) root: PathBuf,
+    /// Where perf looks for the traced programs, unless it has a bundle.
+    pub(super) root: Option<PathBuf>,
+    /// perf's build-id cache: empty, or a bundle.
+    pub(super) cache: TempDir,
     file: NamedTempFile,
 }
 
@@ -112,7 +121,8 @@ impl Recording {
             chunks: Vec::new(),
             aux_records: Vec::new(),
             record_counts: BTreeMap::new(),
-            root,
+            root: Some(root),
+            cache: TempDir::new().unwrap(),
             file: NamedTempFile::new().unwrap(),
         };
         recording.file.write_all(&bytes).unwrap();
@@ -150,6 +160,18 @@ impl Recording {
             _ => {}
         }
         rest
+    }
+
+    /// The kind of trace, as AUXTRACE_INFO and the AUX records' flags have it.
+    pub(super) fn format(&self) -> Format {
+        let raw = self.aux_records.iter().any(|r| r.flags & 0xff00 == 0x100);
+        match self.auxtrace_info[0] {
+            1 => Format::Pt,
+            3 if raw => Format::RawEtm,
+            3 => Format::FramedEtm,
+            4 => Format::Spe,
+            other => panic!("AUXTRACE_INFO has type {other}"),
+        }
     }
 
     /// The CPU in the trailer of one of the first event's records.

@@ -1,22 +1,9 @@
 //! The module's numbered blocks, read back from a recording.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::Recording;
-use super::recording::number;
-
-/// One whole block of the module's packets.
-#[derive(Clone, Copy, Debug)]
-pub struct Block {
-    /// Which of the module's rings it was made for.
-    pub ring: u16,
-    /// How many whole blocks the hardware had written for that ring before it.
-    pub serial: u64,
-    /// How many blocks the hardware had by then been off or stopped for.
-    pub missed: u64,
-    /// The address that the task was at.
-    pub ip: u64,
-}
+use super::blocks::{Block, Format};
+use super::{Chunk, Recording};
 
 /// What the blocks in a recording say about its completeness.
 #[derive(Debug, Default)]
@@ -29,51 +16,51 @@ pub struct Serials {
     pub disordered: u64,
     /// Places where the task ran on while the hardware was off or stopped.
     pub pauses: u64,
-    /// Ring positions at which a stretch of stray bytes ends, other than at a truncation.
+    /// Ring positions at which a stretch of stray bytes ends, where no flag explains it.
     pub damage: Vec<u64>,
-}
-
-const PT_BLOCK: usize = 69;
-
-/// The layout is that of `encode` in the module's `pt.c`.
-fn pt_block(bytes: &[u8]) -> Option<Block> {
-    let b = bytes.get(..PT_BLOCK)?;
-    let whole = b[..16] == *b"\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82"
-        && b[24..31] == *b"\x99\x01\x02\x23\x02\xc3\x88"
-        && b[39..42] == *b"\x02\xc3\x88"
-        && (b[50], b[59], b[68]) == (0xd1, 0xdd, 0x01)
-        && b[51..59] == b[60..68];
-    whole.then(|| Block {
-        ring: number(b, 37, 2) as u16,
-        serial: number(b, 31, 6),
-        missed: number(b, 42, 8),
-        ip: number(b, 51, 8),
-    })
 }
 
 impl Recording {
     /// Reads the module's blocks out of the trace.
     pub fn serials(&self) -> Serials {
-        let mut serials = Serials::default();
-        for run in self.runs() {
-            let truncated_at = |position| {
-                let mut records = self.aux_records.iter().filter(|r| run.is_ring_of(r));
-                records.any(|r| r.truncated() && r.position + r.size == position)
-            };
-            let (mut at, mut stray) = (0, false);
+        let (mut serials, format, runs) = (Serials::default(), self.format(), self.runs());
+        for run in &runs {
+            let cuts = self.cuts(run);
+            let (mut at, mut stray_from) = (0, None);
             while at <= run.bytes.len() {
-                let block = pt_block(&run.bytes[at..]);
+                let block = format.block(&run.bytes[at..]);
                 let position = run.position + at as u64;
-                if stray && (block.is_some() || at == run.bytes.len()) && !truncated_at(position) {
-                    serials.damage.push(position);
+                if block.is_some() || at == run.bytes.len() {
+                    let excused = |from| cuts.range(from..=position).next().is_some();
+                    if stray_from.take().is_some_and(|from| !excused(from)) {
+                        serials.damage.push(position);
+                    }
+                } else if format.padding() != Some(run.bytes[at]) {
+                    stray_from.get_or_insert(position);
                 }
-                stray = block.is_none();
-                at += if stray { 1 } else { PT_BLOCK };
+                at += block.map_or(1, |_| format.block_size());
                 serials.blocks.extend(block);
             }
         }
+        // A shared sink hands each CPU's trace to whichever ring stops last.
+        if format == Format::FramedEtm && runs.iter().any(|run| run.queue != runs[0].queue) {
+            serials
+                .blocks
+                .sort_by_key(|block| (block.ring, block.serial));
+        }
         serials.count_gaps();
         serials
+    }
+
+    /// The positions at which, by the kernel's flags, the hardware may have cut a block.
+    fn cuts(&self, run: &Chunk) -> BTreeSet<u64> {
+        // An ETR loses its oldest trace, and the others their newest.
+        let at_start = self.format() == Format::FramedEtm;
+        let records = self.aux_records.iter().filter(|r| run.is_ring_of(r));
+        records
+            .filter(|r| r.truncated() || r.collided())
+            .map(|r| r.position + if at_start { 0 } else { r.size })
+            .collect()
     }
 }
 

@@ -1,0 +1,118 @@
+//! The blocks that the module's `encode` functions write, one layout for each kind of trace.
+
+use super::recording::number;
+
+/// One whole block of the module's packets.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// Which of the module's rings it was made for.
+    pub ring: u16,
+    /// How many whole blocks the hardware had written for that ring before it.
+    pub serial: u64,
+    /// How many blocks the hardware had by then been off or stopped for.
+    pub missed: u64,
+    /// The address that the task was at.
+    pub ip: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Pt,
+    RawEtm,
+    FramedEtm,
+    Spe,
+}
+
+impl Format {
+    pub fn block_size(self) -> usize {
+        match self {
+            Self::Pt => 69,
+            Self::RawEtm => 59,
+            Self::FramedEtm => 64,
+            Self::Spe => 39,
+        }
+    }
+
+    /// The byte that the driver pads with.
+    pub fn padding(self) -> Option<u8> {
+        match self {
+            Self::RawEtm => Some(0x70),
+            Self::Spe => Some(0),
+            Self::Pt | Self::FramedEtm => None,
+        }
+    }
+
+    /// The block that `bytes` starts with, if it is whole.
+    pub fn block(self, bytes: &[u8]) -> Option<Block> {
+        let bytes = bytes.get(..self.block_size())?;
+        let [serial, missed, ip] = match self {
+            Self::Pt => pt(bytes),
+            Self::RawEtm => etm(bytes),
+            Self::FramedEtm => etm(&unframe(bytes)?),
+            Self::Spe => spe(bytes),
+        }?;
+        Some(Block {
+            ring: (serial >> 48) as u16,
+            serial: serial & LOW_48,
+            missed,
+            ip,
+        })
+    }
+}
+
+const LOW_48: u64 = (1 << 48) - 1;
+
+fn pt(b: &[u8]) -> Option<[u64; 3]> {
+    let whole = b[..16] == *[[0x02, 0x82]; 8].as_flattened()
+        && b[24..31] == [0x99, 0x01, 0x02, 0x23, 0x02, 0xc3, 0x88]
+        && b[39..42] == [0x02, 0xc3, 0x88]
+        && (b[50], b[59], b[68]) == (0xd1, 0xdd, 0x01)
+        && b[51..59] == b[60..68];
+    whole.then(|| [31, 42, 51].map(|at| number(b, at, 8)))
+}
+
+fn etm(b: &[u8]) -> Option<[u64; 3]> {
+    let context_id = if b[42] & 0x80 == 0 { 0 } else { 4 };
+    let filler = match &b[43 + context_id..] {
+        [0xf7, 0x02, time @ ..] if time[..8].iter().all(|&byte| byte >= 0x80) => &time[9..],
+        [0xf7, rest @ ..] => rest,
+        _ => return None,
+    };
+    let whole = b[..15] == [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x01, 0x00, 0x04]
+        && (b[15], b[24], b[33]) == (0x9d, 0x9d, 0x85)
+        && filler.iter().all(|&byte| byte == 0x80);
+    let address = |at| {
+        let word = number(b, at, 8);
+        word & !0xffff | (word & 0x7f00) << 1 | (word & 0x7f) << 2
+    };
+    let value = |at| address(at) & !LOW_48 | (address(at) & LOW_48) >> 2;
+    whole.then(|| [value(16), value(25), address(34)])
+}
+
+/// The data in frames that begin with a trace id and have no other.
+fn unframe(frames: &[u8]) -> Option<Vec<u8>> {
+    if frames[0] & 1 == 0 {
+        return None;
+    }
+    let data = frames.chunks(16).flat_map(|frame| {
+        let low_bit = |i: usize| {
+            if i & 1 == 0 {
+                frame[15] >> (i / 2) & 1
+            } else {
+                0
+            }
+        };
+        (0..15).map(move |i| frame[i] | low_bit(i))
+    });
+    Some(data.skip(1).collect())
+}
+
+fn spe(b: &[u8]) -> Option<[u64; 3]> {
+    let whole = (b[0], b[23], b[26]) == (0xb0, 0x98, 0x99)
+        && b[9..15] == [0x49, 0x00, 0x52, 0x06, 0x00, 0xb2]
+        && (b[30] == 0x71 || b[38] == 0x01);
+    let missed = number(b, 24, 2) | number(b, 27, 2) << 16;
+    // The packet holds 56 bits of the address.
+    let ip = (number(b, 1, 7) << 8).cast_signed() >> 8;
+    whole.then(|| [number(b, 15, 8), missed, ip.cast_unsigned()])
+}

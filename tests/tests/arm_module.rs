@@ -1,0 +1,104 @@
+//! The lab's `cs_etm` and `arm_spe_N` are what they claim to be, with stock perf as the recorder.
+
+use aux_tests::lab::{Guest, Machine, Recording};
+
+const PERF: &str = "perf record -q -N -B --no-bpf-event";
+const TWO_CPUS: Machine = Machine::ARM[0];
+const COUNTED: Machine = Machine::ARM[1];
+
+fn record(guest: &mut Guest, arguments: &str) -> Recording {
+    guest.root(&format!("{PERF} {arguments}")).ok();
+    guest.recording("perf.data")
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn perf_records_and_decodes_every_producer() {
+    for machine in Machine::ARM {
+        let mut guest = machine.guest("");
+        for event in ["cs_etm//u", "cs_etm/@tmc_etr0/u", "arm_spe_0//u"] {
+            let recording = record(&mut guest, &format!("-e {event} -- parent 10"));
+            recording.assert_shows(&["before_child", "alpha", "delta", "after_child"]);
+            assert_eq!(recording.serials().assert_intact().pauses, 0);
+        }
+        let counters = guest.counters();
+        assert_eq!(counters.offered, counters.written);
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn trbe_collides_at_each_limit_and_spe_pads_up_to_it() {
+    let mut guest = COUNTED.guest("rate=20000000");
+    let trbe = record(&mut guest, "--per-thread -m,4 -e cs_etm//u -- spin 20");
+    trbe.serials().assert_intact();
+    let collided = trbe.aux_records.iter().filter(|r| r.collided());
+    let ends: Vec<u64> = collided.map(|r| r.position + r.size).collect();
+    assert_eq!(ends.len() as u64, guest.counters().interrupts);
+    assert!(ends.len() > 4 && ends.iter().all(|end| end % 16384 == 0));
+
+    let spe = record(&mut guest, "--per-thread -m,4 -e arm_spe_0//u -- spin 20");
+    spe.serials().assert_intact();
+    let records = &spe.aux_records;
+    assert!(
+        records
+            .iter()
+            .all(|r| r.size % 39 == 0 && r.position % 16 == 0)
+    );
+    assert!(records.len() > 4);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn an_etr_that_wraps_keeps_its_newest_trace_behind_a_barrier() {
+    let mut guest = COUNTED.guest("sink=etr etr_size=0 rate=20000000");
+    let recording = record(&mut guest, "--per-thread -m,64K -e cs_etm//u -- spin 50");
+    let cut = recording.aux_records.iter().find(|r| r.truncated());
+    let run = &recording.runs()[0];
+    let at = (cut.expect("no truncation").position - run.position) as usize;
+    assert_eq!(
+        run.bytes[at..at + 16],
+        *[[0xff, 0xff, 0xff, 0x7f]; 4].as_flattened()
+    );
+    let serials = recording.serials();
+    assert!(serials.lost > 0 && serials.damage.is_empty());
+    assert!(guest.counters().dropped > 0);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn snapshots_filters_and_cpu_wide_events_work() {
+    let mut guest = TWO_CPUS.guest("");
+    for event in ["cs_etm//u", "cs_etm/@tmc_etr0/u", "arm_spe_0//u"] {
+        let recording = record(
+            &mut guest,
+            &format!("-Se --per-thread -e {event} -- spin 10"),
+        );
+        recording.assert_shows(&["spinning"]);
+    }
+    let filter = "--filter 'filter beta @ /bin/functions'";
+    let filtered = record(
+        &mut guest,
+        &format!("-e cs_etm//u {filter} -- functions 10"),
+    );
+    let samples = filtered.assert_shows(&["beta"]);
+    assert!(samples.iter().all(|sample| sample.symbol == "beta"));
+
+    let online = "/sys/devices/system/cpu/cpu1/online";
+    let hotplug = format!("taskset 2 spin 10; echo 0 >{online}; echo 1 >{online}; spin 10");
+    let recording = record(&mut guest, &format!("-a -e cs_etm//u -- sh -c '{hotplug}'"));
+    recording.serials().assert_intact();
+    assert!(recording.chunks.iter().any(|chunk| chunk.cpu == 1));
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn a_cpu_without_a_sink_cannot_map_or_is_silent() {
+    let mut guest = TWO_CPUS.guest("unreachable=2");
+    let refused = guest.root("perf record --no-bpf-event -e cs_etm//u -- true");
+    refused.says(&["failed to mmap with 12"]);
+    let on_cpu_1 = format!("taskset 2 {PERF} --per-thread -e cs_etm//u -- spin 5");
+    guest.root(&on_cpu_1).ok();
+    assert!(guest.recording("perf.data").chunks.is_empty());
+    assert!(guest.counters().dropped > 0);
+}
