@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use aux_core::record::Record;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{unsupported, words};
 use crate::Result;
@@ -24,6 +24,10 @@ pub(super) struct Events {
     id_count: usize,
     /// The ids of events whose trailer differs from the first event's, with their index.
     differing: HashMap<u64, u16>,
+    /// Each id's CPU, kept only if some event's records do not name theirs.
+    cpus: HashMap<u64, u32>,
+    /// Whether rings follow threads, even if their records name a CPU.
+    pub per_thread: bool,
 }
 
 /// Who wrote a record and when, as far as its trailer says.
@@ -32,8 +36,8 @@ pub(super) struct Origin {
     pub tid: Option<i32>,
     pub cpu: Option<u32>,
     pub time: Option<u64>,
-    /// The offset of the CPU number in the record.
-    pub cpu_at: usize,
+    /// The offset of the CPU number in the record, if that has one.
+    pub cpu_at: Option<usize>,
 }
 
 impl Events {
@@ -64,6 +68,24 @@ impl Events {
         Ok(())
     }
 
+    /// Takes in the body of an ID_INDEX record: a count, then for each id its ring's
+    /// index, CPU and thread.
+    pub fn add_index(&mut self, body: &[u8]) {
+        let Ok((count, entries)) = u64::read_from_prefix(body) else {
+            return;
+        };
+        let lacks_cpu = |event: &EventDesc| event.attr.sample_type & sample::CPU == 0;
+        let wanted = self.list.iter().any(lacks_cpu);
+        let entries = entries.chunks(32).flat_map(<[u64; 4]>::read_from_bytes);
+        for [id, _, cpu, _] in entries.take(count as usize) {
+            match u32::try_from(cpu) {
+                Ok(cpu) if wanted && self.cpus.len() < MAX_IDS => drop(self.cpus.insert(id, cpu)),
+                Ok(_) => {}
+                Err(_) => self.per_thread = true,
+            }
+        }
+    }
+
     /// The attr of the PMU numbered `pmu_type`.
     pub fn of_pmu(&self, pmu_type: u32) -> Option<&Attr> {
         let mut attrs = self.list.iter().map(|event| &event.attr);
@@ -83,13 +105,15 @@ impl Events {
 
         let field = |bit| locate(attr.trailer_back(bit));
         let cpu_at = field(sample::CPU);
+        let cpu = cpu_at.and_then(|at| record.read(at));
+        let cpu = cpu.or_else(|| self.cpus.get(&id?).copied());
         Origin {
             tid: field(sample::TID).and_then(|at| record.read(at + size_of::<u32>())),
-            cpu: (cpu_at.and_then(|at| record.read(at))).filter(|&cpu| cpu != u32::MAX),
+            cpu: cpu.filter(|&cpu| cpu != u32::MAX),
             // Records that a recorder makes up carry no time.
             time: (field(sample::TIME).and_then(|at| record.read(at)))
                 .filter(|&time| time != 0 && time != u64::MAX),
-            cpu_at: cpu_at.unwrap_or(0),
+            cpu_at,
         }
     }
 }
@@ -97,4 +121,32 @@ impl Events {
 fn id_back(attr: &Attr) -> Option<usize> {
     let identifier = attr.trailer_back(sample::IDENTIFIER);
     identifier.or(attr.trailer_back(sample::ID))
+}
+
+#[cfg(test)]
+mod tests {
+    use aux_core::record::{Records, kind};
+
+    use super::*;
+    use crate::perfdata::encode::push_record;
+
+    #[test]
+    fn a_record_is_read_by_its_own_events_layout_and_the_index_supplies_its_cpu() {
+        let mut events = Events::default();
+        for (id, fields) in [(1u64, sample::TIME | sample::CPU), (2, sample::TIME)] {
+            let mut attr = Attr::new(8);
+            attr.sample_type |= fields;
+            events.add(attr.as_bytes(), id.as_bytes()).unwrap();
+        }
+        events.add_index([1u64, 2, 0, 5, 9].as_bytes());
+        let origin = |trailer: &[u64]| {
+            let mut bytes = Vec::new();
+            push_record(&mut bytes, kind::LOST, 0, &[&[0; 16], trailer.as_bytes()]);
+            let record = Records::new([&bytes, &[]]).next().unwrap().unwrap();
+            let origin = events.origin(&record, 24);
+            (origin.time, origin.cpu)
+        };
+        assert_eq!(origin(&[9, 1000, 3, 1]), (Some(1000), Some(3)));
+        assert_eq!(origin(&[9, 2000, 2]), (Some(2000), Some(5)));
+    }
 }

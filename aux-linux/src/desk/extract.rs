@@ -9,7 +9,7 @@ use aux_core::AuxFlags;
 use serde::Serialize;
 
 use super::info::{Info, IntelPt};
-use super::reader::{Item, PerRing, Recording};
+use super::reader::{Item, PerRing, Recording, segment_end};
 use super::{Flaw, Reader, RingId, opencsd};
 use crate::Result;
 use crate::error::Context;
@@ -160,7 +160,7 @@ fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<PerRing<Output>> {
             Item::Chunk(chunk) => chunk,
             Item::Segment(ring, aux, _) if aux.size > 0 => {
                 let output = outputs.entry(ring)?;
-                output.announced_end = Some(aux.offset.wrapping_add(aux.size));
+                output.announced_end = Some(segment_end(&aux));
                 output.raw |= aux.flags.contains(AuxFlags::CORESIGHT_RAW);
                 continue;
             }

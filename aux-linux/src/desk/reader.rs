@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use aux_core::record::{Aux, AuxOutputHwId, Body, Header, ItraceStart, Lost, Records};
+use aux_core::record::{Aux, AuxFlags, AuxOutputHwId, Body, Header, ItraceStart, Lost, Records};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::container::{self, Container};
@@ -89,6 +89,14 @@ pub(super) enum Item {
     Other(u32),
 }
 
+/// The ring position at which a segment ends.
+pub(super) fn segment_end(aux: &Aux) -> u64 {
+    match aux.flags.contains(AuxFlags::OVERWRITE) {
+        true => aux.offset,
+        false => aux.offset.wrapping_add(aux.size),
+    }
+}
+
 /// Everything about a recording but its records.
 #[derive(Debug)]
 pub(super) struct Recording {
@@ -113,8 +121,6 @@ pub(crate) struct Reader<'a> {
     info: Option<Info>,
     features: Features,
     flaws: Flaws,
-    /// Whether rings follow threads, even if their records name a CPU.
-    per_thread: bool,
     /// The length of the last item's record, which is still in the input's buffer.
     record_len: usize,
     /// The bytes of trace that follow it.
@@ -132,7 +138,6 @@ impl<'a> Reader<'a> {
             info: None,
             features: Features::default(),
             flaws: Flaws::default(),
-            per_thread: false,
             record_len: 0,
             payload_len: 0,
             ended: false,
@@ -283,12 +288,11 @@ impl<'a> Reader<'a> {
                     let what = "trace comes before the AUXTRACE_INFO record that describes it";
                     return Err(self.first_flaw_or(damaged(offset, what)));
                 };
-                self.per_thread |= chunk.cpu < 0;
+                self.events.per_thread |= chunk.cpu < 0;
                 return Ok(Some(Item::Chunk(chunk)));
             }
             kind::ID_INDEX => {
-                // After the count, each entry is an id, a ring's index, its CPU and its thread.
-                self.per_thread |= words(&bytes[HEADER..]).nth(3) == Some(u64::MAX);
+                self.events.add_index(&bytes[HEADER..]);
                 return Ok(Some(Item::Other(header.kind)));
             }
             _ => return Ok(Some(self.kernel_item().unwrap_or(Item::Other(header.kind)))),
@@ -317,7 +321,7 @@ impl<'a> Reader<'a> {
         let source = |body: usize| {
             let origin = self.events.origin(&record, HEADER + body);
             match origin.cpu {
-                Some(cpu) if !self.per_thread => (RingId::Cpu(cpu), origin),
+                Some(cpu) if !self.events.per_thread => (RingId::Cpu(cpu), origin),
                 _ => (RingId::Tid(origin.tid.unwrap_or(-1)), origin),
             }
         };

@@ -12,6 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::container::Container;
 use super::coresight::{self, CoreSight, Model};
+use super::events::Origin;
 use super::info::{Info, WORDS_OFFSET};
 use super::reader::{Item, Recording};
 use super::{Flaw, Reader, RingId, features};
@@ -133,9 +134,17 @@ impl<W: Write + Seek> Rewrite<W> {
                 Ok(())
             }
             // perf 6.1 pairs a record with a thread's chunk only if it names no CPU.
-            Item::Segment(RingId::Tid(_), _, origin) if is_coresight && origin.cpu.is_some() => {
+            Item::Segment(
+                RingId::Tid(_),
+                _,
+                Origin {
+                    cpu: Some(_),
+                    cpu_at: Some(at),
+                    ..
+                },
+            ) if is_coresight => {
                 let mut record = reader.record().to_vec();
-                record[origin.cpu_at..][..size_of::<u32>()].fill(0xff);
+                record[at..][..size_of::<u32>()].fill(0xff);
                 self.cleared_cpus += 1;
                 self.append(&record)
             }

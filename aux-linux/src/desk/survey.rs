@@ -10,7 +10,7 @@ use aux_core::{AuxFlags, Driver, Gap, GapKind, Ledger, Position};
 
 use super::container::Container;
 use super::info::Info;
-use super::reader::{Item, PerRing};
+use super::reader::{Item, PerRing, segment_end};
 use super::timeline::Timeline;
 use super::{Flaw, Reader, RingId};
 use crate::Result;
@@ -94,7 +94,7 @@ impl Ring {
         add(&mut self.announced_bytes, aux.size);
         self.largest_segment = self.largest_segment.max(aux.size);
         let start = self.announced.map_or(aux.offset, |(start, _)| start);
-        self.announced = Some((start, aux.offset.wrapping_add(aux.size)));
+        self.announced = Some((start, segment_end(aux)));
         if let (Some(began), Some(time)) = (began, time) {
             add(&mut self.timed_bytes, aux.size);
             add(&mut self.timed_nanos, ahead(time, began));
@@ -156,10 +156,7 @@ impl Survey {
                 Item::Segment(id, aux, origin) => {
                     seen_flags = seen_flags | aux.flags;
                     rings.entry(id)?.announce(&aux, origin.time);
-                    let end = match aux.flags.contains(AuxFlags::OVERWRITE) {
-                        true => aux.offset,
-                        false => aux.offset.wrapping_add(aux.size),
-                    };
+                    let end = segment_end(&aux);
                     let kinds = GapKind::reported_by(aux.flags).collect();
                     (id, origin.time, end, aux.size, kinds, 0)
                 }
