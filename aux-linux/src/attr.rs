@@ -53,6 +53,7 @@ pub(crate) mod flag {
     pub const COMM: u64 = bit(9);
     pub const ENABLE_ON_EXEC: u64 = bit(12);
     pub const TASK: u64 = bit(13);
+    pub const WATERMARK: u64 = bit(14);
     pub const SAMPLE_ID_ALL: u64 = bit(18);
     pub const EXCLUDE_HOST: u64 = bit(19);
     pub const EXCLUDE_GUEST: u64 = bit(20);
@@ -77,6 +78,7 @@ pub(crate) mod sample {
 const TYPE_SOFTWARE: u32 = 1;
 const SOFTWARE_DUMMY: u64 = 9;
 const FORMAT_ID: u64 = 1 << 2;
+pub(crate) const FORMAT_LOST: u64 = 1 << 4;
 
 impl Attr {
     /// A disabled event of the PMU numbered `kind`, whose records say which event wrote them.
@@ -86,7 +88,7 @@ impl Attr {
             size: size_of::<Self>() as u32,
             sample_period: 1,
             sample_type: sample::IP | sample::TID | sample::IDENTIFIER,
-            read_format: FORMAT_ID,
+            read_format: FORMAT_ID | FORMAT_LOST,
             flags: flag::DISABLED | flag::SAMPLE_ID_ALL,
             ..Self::default()
         }
@@ -185,6 +187,7 @@ mod tests {
             COMM = set_comm,
             ENABLE_ON_EXEC = set_enable_on_exec,
             TASK = set_task,
+            WATERMARK = set_watermark,
             SAMPLE_ID_ALL = set_sample_id_all,
             EXCLUDE_HOST = set_exclude_host,
             EXCLUDE_GUEST = set_exclude_guest,

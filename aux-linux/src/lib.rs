@@ -1,15 +1,41 @@
 //! Hardware trace on Linux, through `perf_event_open` and its AUX ring.
+//!
+//! | To | Use |
+//! |---|---|
+//! | trace your own thread and get the bytes | [`Tracer`] |
+//! | record a command to a file that perf decodes | [`Recorder`] |
+//! | know which ring sizes fit before mapping them | [`plan`] |
+//!
+//! With `default-features = false` this is the library alone, without clap.
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(
+        dead_code,
+        reason = "the program uses more of the recorder than the library offers"
+    )
+)]
 
 mod attr;
 #[cfg(feature = "cli")]
 mod cli;
+mod cpus;
 #[cfg(feature = "desk")]
 mod desk;
+mod diagnosis;
 mod error;
 mod perfdata;
+mod pipeline;
 pub mod plan;
+mod pmu;
+mod procfs;
+mod record;
+mod sys;
+mod tracer;
 
+pub use aux_core;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as cli_main;
 pub use error::{Error, ErrorKind, Result};
+pub use record::{Recorder, Summary};
+pub use tracer::{Trace, Tracer};

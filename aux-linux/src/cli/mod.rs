@@ -3,7 +3,10 @@
 #[cfg(feature = "desk")]
 mod desk;
 mod plan;
+mod record;
 
+use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -12,6 +15,8 @@ use crate::ErrorKind;
 
 /// Trace was lost, and `--strict` was given.
 const EXIT_LOSS: u8 = 123;
+/// We failed, as against the command that we ran.
+const EXIT_FAILURE: u8 = 125;
 
 /// Record hardware trace (Intel PT, Arm CoreSight and SPE) into files that perf decodes.
 #[derive(Parser)]
@@ -23,6 +28,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(Box<record::Args>),
     Plan(plan::Args),
     #[cfg(feature = "desk")]
     #[command(flatten)]
@@ -31,18 +37,33 @@ enum Command {
 
 /// Runs the `aux-linux` program. Not part of the library's API.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    record::attach_snapshot_value(&mut arguments, a_flag_may_follow);
+    let outcome = match Cli::parse_from(arguments).command {
+        Command::Record(args) => record::run(*args),
         Command::Plan(args) => plan::run(args),
         #[cfg(feature = "desk")]
         Command::Desk(command) => desk::run(command),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
-        eprintln!("aux-linux: {error}");
+        say(&error.to_string());
         match error.kind() {
             ErrorKind::Usage => 2,
             ErrorKind::CommandNotRunnable => 126,
             ErrorKind::CommandNotFound => 127,
-            _ => 125,
+            _ => EXIT_FAILURE,
         }
     }))
+}
+
+/// Whether the word after `before` is read as a flag of `record`, and not as part of the command.
+fn a_flag_may_follow(before: &[OsString]) -> bool {
+    let parsed = Cli::try_parse_from(before).map(|cli| cli.command);
+    matches!(parsed, Ok(Command::Record(args)) if !args.has_command())
+        && before.last().is_some_and(|last| last != "--")
+}
+
+/// Tells the user, on standard error. It cannot fail: a closed terminal must not cost a recording.
+fn say(text: &str) {
+    let _ = std::io::stderr().write_all(format!("aux-linux: {text}\n").as_bytes());
 }

@@ -1,0 +1,116 @@
+//! The summary of a recording: what was kept, what was lost, and what would have prevented it.
+
+use std::fmt::Write;
+
+use aux_core::{Driver, GapKind};
+
+use crate::plan::Bytes;
+use crate::record::{Hardware, Options, Summary, Target};
+
+pub(super) fn summary(summary: &Summary, options: &Options) -> String {
+    let stored = &summary.stored;
+    let hardware = summary.hardware.as_ref();
+    if stored.chunks == 0 && !options.output.keep_if_empty {
+        return "no snapshot was taken, so no file was kept".into();
+    }
+    let mut text = format!(
+        "{:?}: {} of {} trace in {}, {}",
+        options.output.output,
+        Bytes(stored.trace_bytes),
+        summary.event.escape_debug(),
+        counted(stored.chunks, "chunk", "chunks"),
+        match summary.losses() {
+            0 => "no ring loss".into(),
+            losses => counted(losses, "loss", "losses"),
+        }
+    );
+    let mut line = |line: &str| _ = write!(text, "\n  {line}");
+    if let Some(snapshots) = hardware.and_then(|hardware| hardware.snapshots) {
+        line(&counted(snapshots, "snapshot", "snapshots"));
+    }
+    if let Some((held, _)) = hardware.and_then(|hardware| hardware.held) {
+        line(&format!(
+            "the command was held for {} of {} ms",
+            held.as_millis(),
+            stored.duration.as_millis()
+        ));
+    }
+    for &kind in GapKind::ALL.iter().filter(|kind| summary.count(**kind) > 0) {
+        line(&format!(
+            "{} {}",
+            summary.count(kind),
+            gaps(kind, stored.ledger.amount(kind))
+        ));
+    }
+    for remedy in hardware
+        .map(|hardware| remedies(summary, hardware, options))
+        .unwrap_or_default()
+    {
+        line(&remedy);
+    }
+    if let Some(limit) = options
+        .output
+        .max_bytes
+        .filter(|_| stored.size_limit_reached)
+    {
+        line(&format!("stopped at the size limit of {}", Bytes(limit)));
+    }
+    text
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+fn gaps(kind: GapKind, amount: u64) -> String {
+    match kind {
+        GapKind::Truncated => "truncated: the ring was full, and tracing stopped until it was drained".into(),
+        GapKind::RingFull => "ring full: tracing stopped, with no record of it from the kernel".into(),
+        GapKind::LostRecords => format!("sideband overflow: {amount} records are gone, and any other loss that they told of"),
+        GapKind::Partial => "partial: the hardware reported a hole or a damaged record".into(),
+        GapKind::Collision => "collision: the hardware paused or dropped a sample, which is routine and not counted as loss".into(),
+        GapKind::Overrun => format!("overrun: the kernel's head was impossible, and {} were skipped", Bytes(amount)),
+        GapKind::WriteFailed => format!("failed write: {} of trace did not reach the output", Bytes(amount)),
+        GapKind::FlushPause => format!("flush pause: tasks ran untraced for {} µs in all while the sink was emptied", amount / 1000),
+        GapKind::CpuOffline => "CPU offline: it ran untraced for a moment when it returned".into(),
+        _ => kind.name().into(),
+    }
+}
+
+fn remedies(summary: &Summary, hardware: &Hardware, options: &Options) -> Vec<String> {
+    let larger = |bytes: usize| format!("{}K", bytes as u64 * 4 / 1024);
+    let mut flags = Vec::new();
+    let overflowed = summary.count(GapKind::Truncated) + summary.count(GapKind::RingFull) > 0
+        && summary.chunks() > 0;
+    if overflowed && hardware.staging_filled {
+        flags.push(format!(
+            "--staging {} or faster storage",
+            larger(options.output.staging_bytes as usize)
+        ));
+    } else if overflowed {
+        flags.push(format!("a larger ring, -m,{}", larger(hardware.aux_bytes)));
+        if hardware.driver == Driver::Etr {
+            flags.push("a shorter --flush-interval".into());
+        } else if hardware.watermark_bytes as usize > hardware.aux_bytes / 4 {
+            flags.push("--watermark 1/4".into());
+        } else if !hardware.real_time {
+            flags.push("real-time priority (run as root, or raise `ulimit -r`)".into());
+        }
+    }
+    if summary.count(GapKind::LostRecords) > 0 {
+        flags.push(format!(
+            "a larger data ring, -m {}",
+            larger(hardware.data_bytes)
+        ));
+    }
+    if (overflowed || summary.count(GapKind::FlushPause) > 0)
+        && !options.lossless
+        && options.target == Target::Command
+    {
+        flags.push("--lossless".into());
+    }
+    flags
+        .into_iter()
+        .map(|flag| format!("to lose less: {flag}"))
+        .collect()
+}

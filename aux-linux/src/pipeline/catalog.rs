@@ -1,0 +1,159 @@
+//! What the writer learns from the bytes that pass through it: where records end, where
+//! chunks are, which files were mapped, and the hardware's trace ids.
+
+use std::collections::BTreeSet;
+
+use aux_core::record::{Header, Mmap2, kind as kernel};
+use zerocopy::FromBytes;
+
+use crate::attr::{Attr, sample};
+use crate::perfdata::index::Index;
+use crate::perfdata::layout::{Auxtrace, kind};
+
+/// Bounds the memory and the trailer of a recording that sees ever new files.
+const MAX_MAPPED_FILES: usize = 4096;
+const HEADER: usize = size_of::<Header>();
+
+pub(super) struct Catalog {
+    attr: Attr,
+    /// The offset of the next byte.
+    offset: u64,
+    /// The start of a record of interest, gathered across blocks.
+    record: Vec<u8>,
+    /// What is left of the current record or payload, unseen.
+    skip: u64,
+    /// The chunk whose payload is passing.
+    chunk: Option<(u64, Auxtrace)>,
+    /// Once set, bytes pass without reaching the output.
+    discarding: bool,
+    /// The end of the last whole record in the output.
+    pub boundary: u64,
+    pub index: Option<Index>,
+    pub chunks: u64,
+    pub trace_bytes: u64,
+    /// The first chunk that did not reach the output, and the size of all such.
+    pub discarded: Option<(Auxtrace, u64)>,
+    pub mapped_files: BTreeSet<Vec<u8>>,
+    pub mapped_path_bytes: u64,
+    pub hardware_ids: Vec<(u32, u64)>,
+}
+
+impl Catalog {
+    /// For records from `offset` on, whose trace event has `attr`.
+    pub fn new(attr: Attr, offset: u64, index: Option<Index>) -> Self {
+        Self {
+            attr,
+            offset,
+            record: Vec::with_capacity(u16::MAX.into()),
+            skip: 0,
+            chunk: None,
+            discarding: false,
+            boundary: offset,
+            index,
+            chunks: 0,
+            trace_bytes: 0,
+            discarded: None,
+            mapped_files: BTreeSet::new(),
+            mapped_path_bytes: 0,
+            hardware_ids: Vec::new(),
+        }
+    }
+
+    /// The bytes from here on do not reach the output.
+    pub fn start_discarding(&mut self) {
+        self.discarding = true;
+    }
+
+    /// Reads the next bytes of the output.
+    pub fn scan(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let taken = if self.skip > 0 {
+                let taken = self.skip.min(bytes.len() as u64);
+                self.skip -= taken;
+                taken as usize
+            } else {
+                let taken = (self.wanted() - self.record.len()).min(bytes.len());
+                self.record.extend_from_slice(&bytes[..taken]);
+                taken
+            };
+            bytes = &bytes[taken..];
+            self.offset += taken as u64;
+            if self.record.len() == self.wanted() {
+                self.read_record();
+                self.record.clear();
+            }
+            if self.skip == 0 && self.record.is_empty() {
+                self.end_record();
+            }
+        }
+    }
+
+    fn header(&self) -> Option<Header> {
+        Header::read_from_prefix(&self.record)
+            .ok()
+            .map(|(header, _)| header)
+    }
+
+    /// How much of the current record we need to see.
+    fn wanted(&self) -> usize {
+        match self.header() {
+            Some(Header {
+                kind: kind::AUXTRACE | kernel::MMAP2 | kernel::AUX_OUTPUT_HW_ID,
+                size,
+                ..
+            }) => HEADER.max(size.into()),
+            _ => HEADER,
+        }
+    }
+
+    fn read_record(&mut self) -> Option<()> {
+        let header = self.header()?;
+        self.skip = usize::from(header.size).saturating_sub(self.record.len()) as u64;
+        match header.kind {
+            kind::AUXTRACE => {
+                let chunk = Auxtrace::read_from_bytes(&self.record).ok()?;
+                self.skip = chunk.size;
+                self.chunk = Some((self.offset - self.record.len() as u64, chunk));
+            }
+            kernel::MMAP2 => {
+                let path = self
+                    .record
+                    .get(HEADER + size_of::<Mmap2>()..)?
+                    .split(|byte| *byte == 0)
+                    .next()?;
+                if self.mapped_files.len() < MAX_MAPPED_FILES && !self.mapped_files.contains(path) {
+                    self.mapped_path_bytes += path.len() as u64;
+                    self.mapped_files.insert(path.to_vec());
+                }
+            }
+            kernel::AUX_OUTPUT_HW_ID => {
+                let at = self
+                    .record
+                    .len()
+                    .checked_sub(self.attr.trailer_back(sample::CPU)?)?;
+                let (cpu, _) = u32::read_from_prefix(&self.record[at..]).ok()?;
+                let (id, _) = u64::read_from_prefix(&self.record[HEADER..]).ok()?;
+                self.hardware_ids.retain(|(known, _)| *known != cpu);
+                self.hardware_ids.push((cpu, id));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn end_record(&mut self) {
+        let chunk = self.chunk.take();
+        if self.discarding {
+            if let Some((_, chunk)) = chunk {
+                self.discarded.get_or_insert((chunk, 0)).1 += chunk.size;
+            }
+            return;
+        }
+        self.boundary = self.offset;
+        if let Some((offset, chunk)) = chunk {
+            self.index.iter_mut().for_each(|index| index.push(offset));
+            self.chunks += 1;
+            self.trace_bytes += chunk.size;
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! From rings to a perf.data: drain → staging → writer.
+//!
+//! The drain runs on the caller's thread and never waits for storage. The writer has a
+//! thread of its own and never touches a ring.
+
+mod binaries;
+mod catalog;
+mod drain;
+mod lane;
+mod output;
+mod progress;
+mod staging;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use aux_core::{Gap, GapKind, Ledger, Position};
+pub(crate) use drain::Drain;
+pub(crate) use lane::Lane;
+pub(crate) use output::is_standard_output;
+#[cfg(feature = "cli")]
+pub(crate) use {progress::Progress, storage::Io};
+
+use self::catalog::Catalog;
+use self::lane::{Gaps, LISTED_GAPS};
+use self::output::Output;
+use self::storage::Storage;
+use self::writer::Writer;
+use crate::attr::flag;
+use crate::error::Context;
+use crate::perfdata::description::Description;
+use crate::perfdata::encode::file_start;
+use crate::perfdata::index::Index;
+use crate::plan::Bytes;
+use crate::sys::mapping::LazyMemory;
+use crate::{Error, Result};
+
+/// How often a source should sweep its lanes and take a checkpoint.
+pub(crate) const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
+const MIN_STAGING: u64 = 256 << 10;
+/// What a size limit keeps for build ids.
+const BUILD_ID_ROOM: u64 = 4096;
+
+/// Where a recording goes, and how.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub output: PathBuf,
+    pub staging_bytes: u64,
+    pub max_bytes: Option<u64>,
+    pub io: storage::Io,
+    pub sync: bool,
+    pub build_ids: bool,
+    pub bundle: Option<PathBuf>,
+    /// Whether a file with no trace is kept, in place of an earlier recording.
+    pub keep_if_empty: bool,
+    pub progress: Option<progress::Show>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            output: "perf.data".into(),
+            staging_bytes: 8 << 20,
+            max_bytes: None,
+            io: storage::Io::default(),
+            sync: false,
+            build_ids: true,
+            bundle: None,
+            keep_if_empty: true,
+            progress: None,
+        }
+    }
+}
+
+impl Settings {
+    /// The size of staging, if it is within our limits.
+    pub fn checked_staging(&self) -> Result<usize> {
+        let most = (u64::from(u32::MAX) + 1).min(isize::MAX as u64 / 2 + 1);
+        if !(MIN_STAGING..=most).contains(&self.staging_bytes) {
+            let (bytes, least, most) = (Bytes(self.staging_bytes), Bytes(MIN_STAGING), Bytes(most));
+            return Err(Error::usage(format!(
+                "--staging {bytes} is not between {least} and {most}"
+            )));
+        }
+        Ok(self.staging_bytes as usize)
+    }
+}
+
+/// What reached the output.
+#[derive(Debug)]
+pub(crate) struct Stored {
+    pub file_bytes: u64,
+    /// The sum of the chunks' sizes, padding included.
+    pub trace_bytes: u64,
+    pub chunks: u64,
+    pub ledger: Ledger<LISTED_GAPS>,
+    pub duration: Duration,
+    pub size_limit_reached: bool,
+    /// Why the recording ended early. What came before it is in the output.
+    pub failure: Option<Error>,
+    pub notes: Vec<String>,
+}
+
+/// Opens the output, lets `source` feed a [`Drain`], and completes the output.
+///
+/// If `source` fails before any trace was stored, so does this, and an earlier recording is
+/// put back. A later failure is in [`Stored::failure`].
+pub(crate) fn run(
+    settings: &Settings,
+    mut description: Description,
+    source: impl FnOnce(&mut Drain) -> Result<()>,
+) -> Result<Stored> {
+    let (mut memory, sideband_bytes) = staging_memory(settings.checked_staging()?)?;
+    let link = staging::Link::new().context("make an eventfd")?;
+    let (header, file_start) = file_start(&description.events);
+    let (pipe_start, opening) = (description.pipe_start(), description.opening_records());
+    let fixed_trailer = writer::fixed_trailer(&description);
+    let least = (file_start.len().max(pipe_start.len()) + opening.len()) as u64
+        + fixed_trailer
+        + 2 * BUILD_ID_ROOM;
+    if let Some(max) = settings.max_bytes.filter(|max| *max < least) {
+        let (max, least) = (Bytes(max), Bytes(least.next_multiple_of(1024)));
+        return Err(Error::usage(format!(
+            "--max-size {max} leaves no room for trace; give at least {least}"
+        )));
+    }
+    if let Some(bundle) = &settings.bundle {
+        let made = std::fs::create_dir_all(bundle.join(".build-id"));
+        made.map_err(|cause| Error::usage(format!("cannot make the bundle {bundle:?}: {cause}")))?;
+    }
+
+    let output = Output::create(&settings.output)?;
+    let folder = output.path.as_deref().and_then(Path::parent);
+    let start = [
+        if folder.is_some() {
+            file_start
+        } else {
+            pipe_start
+        },
+        opening,
+    ]
+    .concat();
+    let mut writer = Writer {
+        storage: Storage::new(&output.file, folder.is_some(), settings.io),
+        catalog: Catalog::new(
+            description.events[0].attr,
+            start.len() as u64,
+            folder.map(Index::new),
+        ),
+        header: folder.map(|_| header),
+        fixed_trailer,
+        sync: settings.sync,
+        failure: None,
+    };
+    let write_failed = format_args!("write to {:?}", settings.output);
+    let begun = writer
+        .storage
+        .reserve(least)
+        .and_then(|()| writer.storage.write_cached(&start));
+    begun
+        .context(write_failed)
+        .inspect_err(|_| output.discard())?;
+    if let Some(folder) = folder.filter(|_| settings.sync) {
+        // The file's name must survive a power cut too.
+        let _ = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
+    }
+
+    let counters = progress::Counters::default();
+    let (mut inlet, outlet) = staging::split(memory.bytes(), start.len() as u64, &link);
+    let cap = settings
+        .max_bytes
+        .map(|max| max - fixed_trailer - BUILD_ID_ROOM);
+    let drained = thread::scope(|scope| {
+        let helper = |name: &str| {
+            thread::Builder::new()
+                .name(name.into())
+                .stack_size(256 << 10)
+        };
+        let writing = helper("aux-writer").spawn_scoped(scope, || writer.run(outlet));
+        inlet.writer = Some(writing.context("start the writer")?.thread().clone());
+        let (counters, link, staging_bytes) = (
+            &counters,
+            &link,
+            settings.staging_bytes as usize - sideband_bytes,
+        );
+        let show = |show| {
+            helper("aux-progress")
+                .spawn_scoped(scope, move || {
+                    progress::run(show, counters, link, staging_bytes)
+                })
+                .ok()
+        };
+        let showing = settings.progress.and_then(show);
+
+        let gaps = Gaps {
+            ledger: Ledger::new(),
+            started: Instant::now(),
+        };
+        let mut drain = Drain::new(inlet, sideband_bytes, gaps, counters, cap);
+        let result = source(&mut drain);
+        let duration = drain.gaps.started.elapsed();
+        counters.finished.store(true, Relaxed);
+        showing.iter().for_each(|showing| showing.thread().unpark());
+        Ok((result, duration, drain.close()))
+    });
+    let (failure, duration, (Gaps { mut ledger, .. }, size_limit_reached)) = match drained {
+        Ok((Err(error), ..)) | Err(error) if writer.catalog.chunks == 0 => {
+            output.discard();
+            return Err(error);
+        }
+        drained => drained.map(|(result, duration, closed)| (result.err(), duration, closed))?,
+    };
+
+    description.facts.hardware_ids = std::mem::take(&mut writer.catalog.hardware_ids);
+    let (build_ids, notes) = keep_binaries(settings, &description, &writer);
+    let finished = writer.finish(&description, build_ids);
+    if writer.catalog.chunks == 0 && !settings.keep_if_empty {
+        output.discard();
+    }
+    if let Some((chunk, bytes)) = writer.catalog.discarded {
+        let gap = Gap::new(
+            GapKind::WriteFailed,
+            chunk.cpu.try_into().ok(),
+            Position(chunk.offset),
+            duration.as_nanos() as u64,
+        );
+        ledger.log(gap.of(bytes));
+    }
+    let file_bytes = *finished.as_ref().unwrap_or(&writer.catalog.boundary);
+    let write_failure = writer
+        .failure
+        .map_or(finished.map(drop), Err)
+        .context(write_failed)
+        .err();
+    Ok(Stored {
+        file_bytes,
+        trace_bytes: writer.catalog.trace_bytes,
+        chunks: writer.catalog.chunks,
+        ledger,
+        duration,
+        size_limit_reached,
+        failure: failure.or(write_failure),
+        notes,
+    })
+}
+
+/// The memory for blocks, and how much of `bytes` is kept for sideband instead.
+fn staging_memory(bytes: usize) -> Result<(LazyMemory, usize)> {
+    // At least the largest record.
+    let sideband = (bytes / 8).max(64 << 10);
+    let memory = LazyMemory::new(bytes - sideband);
+    Ok((
+        memory.context(format_args!("reserve {} of staging", Bytes(bytes as u64)))?,
+        sideband,
+    ))
+}
+
+/// Makes the bundle if one is wanted. Returns the BUILD_ID feature, and what to tell the user.
+fn keep_binaries(
+    settings: &Settings,
+    description: &Description,
+    writer: &Writer,
+) -> (Vec<u8>, Vec<String>) {
+    if !settings.build_ids {
+        return Default::default();
+    }
+    let catalog = &writer.catalog;
+    let kernel = !description.events[0].attr.has(flag::EXCLUDE_KERNEL);
+    let binaries = binaries::identify(&catalog.mapped_files, kernel, settings.bundle.is_some());
+    let used = catalog.boundary + writer.fixed_trailer + Index::len_for(catalog.chunks);
+    let room = settings
+        .max_bytes
+        .map_or(u64::MAX, |max| max.saturating_sub(used));
+    let notes = settings
+        .bundle
+        .iter()
+        .flat_map(|bundle| binaries::save(&binaries, &catalog.mapped_files, bundle));
+    (binaries::feature(&binaries, room), notes.collect())
+}

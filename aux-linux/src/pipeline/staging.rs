@@ -1,0 +1,268 @@
+//! The bounded pool between the drain and the writer.
+//!
+//! It holds the output's bytes in order, in blocks that go round two wait-free queues:
+//! a real-time drain must never spin on a lock that the writer holds.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
+use std::thread::Thread;
+
+use rtrb::RingBuffer;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+
+/// A block's byte at file offset `n` lies at an address equal to `n` modulo this, as direct I/O needs.
+pub(super) const ALIGNMENT: usize = 4096;
+
+/// Some consecutive bytes of the output.
+pub(super) struct Block<'p> {
+    memory: &'p mut [u8],
+    start: usize,
+    end: usize,
+    /// The offset of its first byte in the output.
+    pub offset: u64,
+    /// Whether the output is consistent up to its end, and the header should say so.
+    pub checkpoint: bool,
+}
+
+impl Block<'_> {
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory[self.start..self.end]
+    }
+}
+
+/// What the drain and the writer tell each other beside blocks.
+pub(super) struct Link {
+    /// Rung by the writer for a drain that waits for room, and when it fails.
+    bell: OwnedFd,
+    room_wanted: AtomicBool,
+    failed: AtomicBool,
+    /// The size of the blocks on their way to the output.
+    pub staged: AtomicUsize,
+}
+
+impl Link {
+    pub fn new() -> rustix::io::Result<Self> {
+        Ok(Self {
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            room_wanted: false.into(),
+            failed: false.into(),
+            staged: 0.into(),
+        })
+    }
+
+    fn ring(&self) {
+        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+    }
+}
+
+/// The drain's end.
+pub(super) struct Inlet<'p> {
+    open: Option<Block<'p>>,
+    /// A stack, so that a writer that keeps up leaves most of the pool untouched.
+    free: Vec<&'p mut [u8]>,
+    returned: rtrb::Consumer<&'p mut [u8]>,
+    filled: rtrb::Producer<Block<'p>>,
+    block_size: usize,
+    offset: u64,
+    link: &'p Link,
+    pub writer: Option<Thread>,
+}
+
+/// The writer's end.
+pub(super) struct Outlet<'p> {
+    filled: rtrb::Consumer<Block<'p>>,
+    returned: rtrb::Producer<&'p mut [u8]>,
+    link: &'p Link,
+}
+
+/// Divides `memory`, which is page-aligned, into blocks for the output from `offset` on.
+pub(super) fn split<'p>(
+    memory: &'p mut [u8],
+    offset: u64,
+    link: &'p Link,
+) -> (Inlet<'p>, Outlet<'p>) {
+    let block_size = 1 << (memory.len() / 8).clamp(4 * ALIGNMENT, 256 << 10).ilog2();
+    let free: Vec<_> = memory.chunks_exact_mut(block_size).rev().collect();
+    let (fill, filled) = RingBuffer::new(free.len());
+    let (give_back, returned) = RingBuffer::new(free.len());
+    let inlet = Inlet {
+        open: None,
+        free,
+        returned,
+        filled: fill,
+        block_size,
+        offset,
+        link,
+        writer: None,
+    };
+    (
+        inlet,
+        Outlet {
+            filled,
+            returned: give_back,
+            link,
+        },
+    )
+}
+
+impl<'p> Inlet<'p> {
+    /// The offset in the output of the next byte.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Whether `bytes` can be pushed now. If not, the bell rings when there is more room.
+    pub fn has_room(&mut self, bytes: usize) -> bool {
+        self.room() >= bytes || {
+            self.link.room_wanted.store(true, Relaxed);
+            // ORDERING: pairs with the fence in `give_back`: it sees the wish, or we see the block.
+            fence(SeqCst);
+            self.room() >= bytes
+        }
+    }
+
+    fn room(&mut self) -> usize {
+        while let Ok(memory) = self.returned.pop() {
+            self.free.push(memory);
+        }
+        let free = self.free.len() * self.block_size;
+        match &self.open {
+            Some(block) => free + self.block_size - block.end,
+            None => free.saturating_sub(self.offset as usize % ALIGNMENT),
+        }
+    }
+
+    /// Whether more than half the pool awaits the writer.
+    pub fn is_half_full(&mut self) -> bool {
+        !self.has_room(self.filled.buffer().capacity() / 2 * self.block_size)
+    }
+
+    fn open_block(&mut self) -> Option<&mut Block<'p>> {
+        if self.open.is_none() && self.has_room(1) {
+            let (offset, start) = (self.offset, self.offset as usize % ALIGNMENT);
+            let block = |memory| Block {
+                memory,
+                start,
+                end: start,
+                offset,
+                checkpoint: false,
+            };
+            self.open = self.free.pop().map(block);
+        }
+        self.open.as_mut()
+    }
+
+    /// Copies as much of `bytes` as there is room for, and says how much.
+    pub fn push(&mut self, bytes: &[u8]) -> usize {
+        let mut rest = bytes;
+        while !rest.is_empty()
+            && let Some(block) = self.open_block()
+        {
+            let space = &mut block.memory[block.end..];
+            let (piece, after) = rest.split_at(rest.len().min(space.len()));
+            space[..piece.len()].copy_from_slice(piece);
+            block.end += piece.len();
+            let full = block.end == block.memory.len();
+            self.offset += piece.len() as u64;
+            rest = after;
+            if full {
+                self.send();
+            }
+        }
+        bytes.len() - rest.len()
+    }
+
+    /// The bytes from `offset` on, if they have not yet gone to the writer.
+    pub fn unsent(&mut self, offset: u64) -> Option<&mut [u8]> {
+        let block = self.open.as_mut()?;
+        let skip = offset.checked_sub(block.offset)? as usize;
+        block.memory.get_mut(block.start + skip..block.end)
+    }
+
+    /// Sends all that was pushed, marked as a checkpoint. False if there is no room for the mark.
+    pub fn checkpoint(&mut self) -> bool {
+        let marked = self
+            .open_block()
+            .map(|block| block.checkpoint = true)
+            .is_some();
+        self.send();
+        marked
+    }
+
+    fn send(&mut self) {
+        if let Some(block) = self.open.take() {
+            self.link.staged.fetch_add(self.block_size, Relaxed);
+            // The queue has a slot for every block.
+            let _ = self.filled.push(block);
+            self.writer.iter().for_each(Thread::unpark);
+        }
+    }
+
+    /// Whether the writer has given up. It goes on returning blocks.
+    pub fn writer_failed(&self) -> bool {
+        self.link.failed.load(Relaxed)
+    }
+
+    /// Readable when the writer has news.
+    pub fn bell(&self) -> BorrowedFd<'p> {
+        self.link.bell.as_fd()
+    }
+
+    /// Sleeps until the writer has made the room that was last found lacking.
+    pub fn wait_for_room(&mut self) {
+        let _ = poll(&mut [PollFd::new(&self.link.bell, PollFlags::IN)], None);
+        let _ = rustix::io::read(&self.link.bell, &mut [0; 8]);
+    }
+
+    /// Sends the rest, and lets the writer finish.
+    pub fn close(mut self) {
+        self.send();
+        let writer = self.writer.take();
+        drop(self);
+        writer.iter().for_each(Thread::unpark);
+    }
+}
+
+impl<'p> Outlet<'p> {
+    /// Waits for blocks and moves some to `batch`. False once the drain has closed and none is left.
+    pub fn next_batch(&mut self, batch: &mut Vec<Block<'p>>) -> bool {
+        // A quarter at most, so that room comes back while the rest is written.
+        let most = batch
+            .capacity()
+            .min(self.filled.buffer().capacity().div_ceil(4));
+        loop {
+            let closed = self.filled.is_abandoned();
+            // ORDERING: pairs with the release as the drain drops its end, after its last block.
+            fence(SeqCst);
+            batch.extend(std::iter::from_fn(|| self.filled.pop().ok()).take(most));
+            if !batch.is_empty() || closed {
+                return !batch.is_empty();
+            }
+            // The timeout is for a drain that unwinds without closing.
+            std::thread::park_timeout(std::time::Duration::from_secs(1));
+        }
+    }
+
+    /// Whether a quarter of the pool is queued behind the current batch.
+    pub fn is_behind(&self) -> bool {
+        self.filled.slots() * 4 >= self.filled.buffer().capacity()
+    }
+
+    pub fn give_back(&mut self, batch: &mut Vec<Block<'p>>) {
+        for block in batch.drain(..) {
+            self.link.staged.fetch_sub(block.memory.len(), Relaxed);
+            let _ = self.returned.push(block.memory);
+        }
+        // ORDERING: pairs with the fence in `has_room`.
+        fence(SeqCst);
+        if self.link.room_wanted.swap(false, Relaxed) {
+            self.link.ring();
+        }
+    }
+
+    pub fn report_failure(&self) {
+        self.link.failed.store(true, SeqCst);
+        self.link.ring();
+    }
+}

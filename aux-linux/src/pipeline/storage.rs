@@ -1,0 +1,165 @@
+//! Getting blocks onto a disk or down a pipe.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
+use rustix::io::{Errno, pwritev, writev};
+
+use super::staging::{ALIGNMENT, Block};
+
+/// The most blocks in one write.
+pub(super) const BATCH: usize = 16;
+/// How much [`Io::Auto`] sends through the page cache at the start, and whenever it falls behind.
+const CACHED_RUN: u64 = 64 << 20;
+const RESERVE_AHEAD: u64 = 16 << 20;
+
+/// Whether a file is written through the page cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub(crate) enum Io {
+    // The cache absorbs a burst that the disk cannot, but a long trace would only flood it.
+    #[default]
+    Auto,
+    Direct,
+    Buffered,
+}
+
+pub(super) struct Storage<'f> {
+    file: &'f File,
+    /// Whether it is a regular file, which we may reserve room in and rewrite.
+    seekable: bool,
+    /// The offset of the next byte.
+    pub offset: u64,
+    io: Io,
+    cached_until: u64,
+    is_direct: bool,
+    reserved: u64,
+}
+
+impl<'f> Storage<'f> {
+    pub fn new(file: &'f File, seekable: bool, io: Io) -> Self {
+        let io = if seekable { io } else { Io::Buffered };
+        Self {
+            file,
+            seekable,
+            offset: 0,
+            io,
+            cached_until: CACHED_RUN,
+            is_direct: false,
+            reserved: 0,
+        }
+    }
+
+    /// Makes sure that the disk has room for `bytes` more, where its file system can promise that.
+    pub fn reserve(&mut self, bytes: u64) -> io::Result<()> {
+        let needed = self.offset + bytes;
+        if !self.seekable || needed <= self.reserved {
+            return Ok(());
+        }
+        let ahead = needed + needed.min(RESERVE_AHEAD);
+        let reserve = |end: u64| {
+            fallocate(
+                self.file,
+                FallocateFlags::KEEP_SIZE,
+                self.reserved,
+                end - self.reserved,
+            )
+            .map(|()| end)
+        };
+        self.reserved = match reserve(ahead).or_else(|_| reserve(needed)) {
+            Ok(end) => end,
+            Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => return Err(errno.into()),
+            Err(_) => u64::MAX,
+        };
+        Ok(())
+    }
+
+    /// Writes consecutive blocks. `offset` says how far it got.
+    pub fn write_blocks(&mut self, blocks: &[Block], is_behind: bool) -> io::Result<()> {
+        if is_behind {
+            self.cached_until = self.offset + CACHED_RUN;
+        }
+        let direct =
+            self.io == Io::Direct || self.io == Io::Auto && self.offset >= self.cached_until;
+        let mut run = [IoSlice::new(&[]); BATCH];
+        let mut count = 0;
+        for block in blocks {
+            let bytes = block.bytes();
+            // Only a checkpoint leaves ragged edges, and they go through the cache.
+            let (head, tail) = match direct {
+                true => (
+                    block.offset.wrapping_neg() as usize % ALIGNMENT,
+                    (block.offset as usize).wrapping_add(bytes.len()) % ALIGNMENT,
+                ),
+                false => (0, 0),
+            };
+            let (head, rest) = bytes.split_at(head.min(bytes.len()));
+            let (middle, tail) = rest.split_at(rest.len().saturating_sub(tail));
+            if !head.is_empty() {
+                self.write(&mut run[..std::mem::take(&mut count)], direct)?;
+                self.write_cached(head)?;
+            }
+            run[count] = IoSlice::new(middle);
+            count += 1;
+            if !tail.is_empty() {
+                self.write(&mut run[..std::mem::take(&mut count)], direct)?;
+                self.write_cached(tail)?;
+            }
+        }
+        self.write(&mut run[..count], direct)
+    }
+
+    pub fn write_cached(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write(&mut [IoSlice::new(bytes)], false)
+    }
+
+    fn write(&mut self, mut slices: &mut [IoSlice], direct: bool) -> io::Result<()> {
+        IoSlice::advance_slices(&mut slices, 0);
+        while !slices.is_empty() {
+            self.set_direct(direct && self.io != Io::Buffered);
+            let result = if self.seekable {
+                pwritev(self.file, slices, self.offset)
+            } else {
+                writev(self.file, slices)
+            };
+            match result {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
+                    self.offset += written as u64;
+                    IoSlice::advance_slices(&mut slices, written);
+                }
+                Err(Errno::INVAL) if self.is_direct => self.io = Io::Buffered,
+                Err(Errno::AGAIN) => {
+                    drop(poll(&mut [PollFd::new(self.file, PollFlags::OUT)], None))
+                }
+                Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn set_direct(&mut self, direct: bool) {
+        if direct != self.is_direct {
+            match fcntl_setfl(
+                self.file,
+                if direct {
+                    OFlags::DIRECT
+                } else {
+                    OFlags::empty()
+                },
+            ) {
+                Ok(()) => self.is_direct = direct,
+                Err(_) => self.io = Io::Buffered,
+            }
+        }
+    }
+
+    /// The file, ready for writes of any size and place.
+    pub fn plain_file(&mut self) -> &'f File {
+        self.set_direct(false);
+        self.file
+    }
+}

@@ -1,0 +1,196 @@
+//! Intel Processor Trace: perf's defaults and checks, and what its decoder needs.
+
+use aux_core::Driver;
+use zerocopy::IntoBytes;
+
+use super::{Configured, Device, EventSpec, Facts, Metadata, Scope, Switches, Sysfs, Unit};
+use crate::attr::Attr;
+use crate::perfdata::layout::auxtrace_type;
+use crate::sys::cpu::cpuid;
+use crate::{Error, Result};
+
+/// Terms whose values the hardware lists in a bitmap.
+const PERIODS: [(&str, &str); 3] = [
+    ("cyc_thresh", "caps/cycle_thresholds"),
+    ("mtc_period", "caps/mtc_periods"),
+    ("psb_period", "caps/psb_periods"),
+];
+
+/// Terms that the driver refuses, with a bare EINVAL, unless the hardware has a capability.
+const CAPABILITIES: [(&str, &str); 6] = [
+    ("cyc", "caps/psb_cyc"),
+    ("mtc", "caps/mtc"),
+    ("ptw", "caps/ptwrite"),
+    ("pwr_evt", "caps/power_event_trace"),
+    ("event", "caps/event_trace"),
+    ("notnt", "caps/tnt_disable"),
+];
+
+/// The decoder's view of the PMU. The masks say where terms lie in `config`.
+#[derive(Default)]
+pub(crate) struct IntelPt {
+    pub pmu_type: u32,
+    pub tsc_mask: u64,
+    pub noretcomp_mask: u64,
+    pub mtc_mask: u64,
+    pub mtc_period_mask: u64,
+    pub cyc_mask: u64,
+    /// Numerator and denominator.
+    pub tsc_to_crystal: [u32; 2],
+    pub max_nonturbo_ratio: u64,
+    pub event_trace: u64,
+}
+
+pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result<Configured> {
+    super::refuse_sink(spec)?;
+    let pmu = Device::open(sysfs, &spec.pmu)?;
+    let mut attr = defaults(&pmu)?;
+    pmu.apply(&mut attr, spec)?;
+    let mut notes = Vec::new();
+    if spec.sets("pt") && pmu.get(&attr, "pt")? == 0 {
+        notes.push("pt=0 makes no sense, so it is 1".into());
+        pmu.set(&mut attr, "pt", 1)?;
+    }
+    check(&pmu, &attr)?;
+
+    let timed = scope.per_cpu && pmu.get(&attr, "tsc")? == 1;
+    if scope.per_cpu && !timed {
+        notes.push(
+            "without tsc, perf cannot tell which task ran on a CPU; consider --per-thread".into(),
+        );
+    }
+    let [denominator, numerator, ..] = cpuid(0x15).unwrap_or_default();
+    let metadata = IntelPt {
+        pmu_type: pmu.kind,
+        tsc_mask: pmu.mask("tsc")?,
+        noretcomp_mask: pmu.mask("noretcomp")?,
+        mtc_mask: pmu.mask("mtc")?,
+        mtc_period_mask: pmu.mask("mtc_period")?,
+        cyc_mask: pmu.mask("cyc")?,
+        tsc_to_crystal: [numerator, denominator],
+        max_nonturbo_ratio: pmu.files.decimal("max_nonturbo_ratio")?.unwrap_or(0),
+        event_trace: pmu.files.hex("caps/event_trace")?.unwrap_or(0),
+    };
+    Ok(Configured {
+        driver: Driver::IntelPt,
+        switches: if timed { Switches::All } else { Switches::None },
+        filter_slots: pmu.filter_slots()?,
+        units: vec![Unit {
+            pmu: pmu.name,
+            name: spec.name.clone(),
+            attr,
+            cpus: scope.cpus.to_vec(),
+        }],
+        notes,
+        metadata: Box::new(metadata),
+    })
+}
+
+fn defaults(pmu: &Device) -> Result<Attr> {
+    let capability = |file, absent| Ok::<_, Error>(pmu.files.hex(file)?.unwrap_or(absent));
+    let mut terms = vec![("tsc", 1)];
+    let mtc_periods = capability("caps/mtc_periods", 0)?;
+    if capability("caps/mtc", 1)? != 0 && mtc_periods != 0 {
+        terms.extend([("mtc", 1), ("mtc_period", default_period(mtc_periods))]);
+        let psb_periods = capability("caps/psb_periods", 0)?;
+        if capability("caps/psb_cyc", 1)? != 0 && psb_periods != 0 {
+            terms.push(("psb_period", default_period(psb_periods)));
+        }
+    }
+    if pmu.field("pt")?.is_some() && pmu.field("branch")?.is_some() {
+        terms.extend([("pt", 1), ("branch", 1)]);
+    }
+    let mut attr = Attr::new(pmu.kind);
+    for (term, value) in terms {
+        if let Some(field) = pmu.field(term)? {
+            field.set(&mut attr, value);
+        }
+    }
+    Ok(attr)
+}
+
+/// The largest supported value up to 3, or else the smallest.
+fn default_period(supported: u64) -> u64 {
+    (supported & 0b1111)
+        .checked_ilog2()
+        .unwrap_or(supported.trailing_zeros())
+        .into()
+}
+
+fn check(pmu: &Device, attr: &Attr) -> Result<()> {
+    for (term, file) in PERIODS {
+        let supported = pmu.files.hex(file)?.unwrap_or(0) | 1;
+        let is_supported = |value: &u64| *value < 64 && supported >> value & 1 == 1;
+        let value = pmu.get(attr, term)?;
+        if !is_supported(&value) {
+            let choices: Vec<_> = (0..64)
+                .filter(is_supported)
+                .map(|value| value.to_string())
+                .collect();
+            return Err(Error::usage(format!(
+                "intel_pt: this CPU does not support {term}={value}; the choices are {}",
+                choices.join(", ")
+            )));
+        }
+    }
+    for (term, file) in CAPABILITIES {
+        if pmu.get(attr, term)? != 0 && pmu.files.hex(file)? == Some(0) {
+            return Err(Error::usage(format!(
+                "intel_pt: this CPU does not support {term} ({file} is 0); remove the term"
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl Metadata for IntelPt {
+    fn auxtrace_info(&self, facts: &Facts) -> (u32, Vec<u64>) {
+        let time = facts.time.filter(|time| time.mult != 0);
+        let switches = match facts.cpu_wide_switches {
+            None => 0,
+            Some(false) => 2,
+            Some(true) => 3,
+        };
+        let mut words = vec![
+            self.pmu_type.into(),
+            time.map_or(0, |time| time.shift.into()),
+            time.map_or(0, |time| time.mult.into()),
+            time.map_or(0, |time| time.zero),
+            time.is_some().into(),
+            self.tsc_mask,
+            self.noretcomp_mask,
+            switches,
+            facts.snapshot.into(),
+            facts.per_cpu.into(),
+            self.mtc_mask,
+            self.mtc_period_mask,
+            self.tsc_to_crystal[0].into(),
+            self.tsc_to_crystal[1].into(),
+            self.cyc_mask,
+            self.max_nonturbo_ratio,
+            facts.filter.len() as u64,
+        ];
+        if !facts.filter.is_empty() {
+            let start = words.len();
+            words.resize(start + (facts.filter.len() + 1).div_ceil(8), 0);
+            words[start..].as_mut_bytes()[..facts.filter.len()].copy_from_slice(&facts.filter);
+        }
+        words.push(self.event_trace);
+        (auxtrace_type::INTEL_PT, words)
+    }
+
+    fn cpuid(&self) -> Option<String> {
+        let [_, first, third, second] = cpuid(0)?;
+        let vendor = [first, second, third];
+        let [signature, ..] = cpuid(1)?;
+        let (mut family, mut model) = (signature >> 8 & 0xf, signature >> 4 & 0xf);
+        if family == 0xf {
+            family += signature >> 20 & 0xff;
+        }
+        if family >= 6 {
+            model += signature >> 12 & 0xf0;
+        }
+        let vendor = String::from_utf8_lossy(vendor.as_bytes());
+        Some(format!("{vendor},{family},{model},{}", signature & 0xf))
+    }
+}

@@ -1,0 +1,358 @@
+//! A recording from a trace PMU, from the checks to the summary.
+
+use std::time::Duration;
+
+use aux_core::{Driver, GapKind};
+
+use super::control::Control;
+use super::flight::Flight;
+use super::hold::Hold;
+use super::open::Opener;
+use super::priority::Priority;
+use super::rings::{RingSet, sink_unusable};
+use super::roles::{cpu_wide_switches, roles};
+use super::session::{Session, Surroundings};
+use super::slot::Slot;
+use super::summary::Hardware;
+use super::target::Subjects;
+use super::workload::{Workload, catch_signals};
+use super::{Ending, Options, Summary, Target};
+use crate::attr::{Attr, flag};
+use crate::perfdata::description::Description;
+use crate::perfdata::sideband::{Sideband, Stamp};
+use crate::pipeline::{self, Drain};
+use crate::plan::{Bytes, Machine, RingSizes};
+use crate::pmu::{self, Configured, Facts, Scope, Sysfs};
+use crate::{Error, ErrorKind, Result, procfs};
+
+const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) fn record(options: &Options) -> Result<Summary> {
+    refuse_conflicts(options)?;
+    let sysfs = Sysfs::root();
+    let mut subjects = Subjects::resolve(options, sysfs.online_cpus()?)?;
+    let (per_cpu, overwrite) = (options.is_per_cpu(), options.snapshot.is_some());
+    let configured = pmu::configure(
+        &sysfs,
+        options.event.as_deref(),
+        Scope {
+            cpus: &subjects.cpus,
+            per_cpu,
+        },
+    )?;
+    configured
+        .notes
+        .iter()
+        .for_each(|note| (options.tell)(note));
+    let (driver, roles) = (configured.driver, roles(options, &configured));
+    let filter: Option<std::ffi::CString> = None;
+
+    let rings = if per_cpu {
+        subjects.cpus.len()
+    } else {
+        subjects.threads().len().max(1)
+    };
+    let machine = Machine::current()?;
+    let mut plan = machine.plan(driver, rings, options.sizes, overwrite)?;
+    let snapshot_bytes = options
+        .snapshot
+        .and_then(|snapshots| snapshots.bytes)
+        .unwrap_or(0);
+    if snapshot_bytes > plan.aux_bytes() as u64 && options.sizes == RingSizes::default() {
+        plan = machine.plan(
+            driver,
+            rings,
+            options.sizes.aux_bytes(snapshot_bytes),
+            overwrite,
+        )?;
+    }
+
+    let mut around = surroundings(options, driver)?;
+    if let Some(workload) = &around.workload {
+        subjects.set_command(workload.pid.as_raw_pid());
+    }
+    let (plan, (mut opener, slots)) = plan.map_with(|plan| {
+        let mut opener = Opener {
+            roles: roles.clone(),
+            plan: plan.clone(),
+            driver,
+            overwrite,
+            filter: filter.as_deref(),
+        };
+        Ok(opener
+            .open_all(&subjects, per_cpu)?
+            .map(|slots| (opener, slots)))
+    })?;
+    plan.notes().iter().for_each(|note| (options.tell)(note));
+    let flight = flight(options, &opener, &subjects)?;
+
+    let description = description(options, &configured, &opener, &slots, &subjects);
+    let mut hardware = Hardware {
+        driver,
+        rings: slots.iter().filter(|slot| slot.has_trace()).count(),
+        data_bytes: plan.data_bytes(),
+        aux_bytes: plan.aux_bytes(),
+        watermark_bytes: plan.watermark_bytes(),
+        real_time: false,
+        staging_filled: false,
+        held: None,
+        snapshots: None,
+    };
+    let stored = pipeline::run(&options.output, description, |drain| {
+        describe_running(
+            options,
+            &subjects,
+            &slots,
+            &opener.roles[0].event.attr,
+            drain,
+        )?;
+        around
+            .hold
+            .iter_mut()
+            .try_for_each(|hold| hold.arm(&slots))?;
+        let mut priority = Priority::raise(options.priority)?;
+        let mut rings = RingSet::new(slots, drain, flight);
+        let ran = Session::new(&mut around, &mut rings, &mut opener, &mut priority)
+            .and_then(|mut session| session.run());
+        let finished = rings
+            .finish()
+            .and_then(|()| final_snapshot(&around, &mut rings));
+        hardware.real_time = priority.is_real_time();
+        hardware.staging_filled = rings.staging_filled;
+        hardware.snapshots = rings.flight.as_ref().map(|flight| flight.taken);
+        if rings.flight.is_some_and(|flight| flight.wrap_was_uncertain) {
+            (options.tell)(
+                "a snapshot could not tell whether its ring had wrapped, and may lack older trace",
+            );
+        }
+        ran.and(finished)
+    });
+
+    let hold = around
+        .hold
+        .take()
+        .map(|hold| (hold.total, hold.by_kernel, hold.escaped));
+    if let Some(workload) = around
+        .workload
+        .as_mut()
+        .filter(|workload| workload.exec_attempted().is_none())
+    {
+        workload.terminate(around.ending_signal, &around.signals);
+    }
+    hardware.held = hold.map(|(total, by_kernel, _)| (total, by_kernel));
+    let mut summary = Summary {
+        stored: stored?,
+        event: configured.units[0].name.clone(),
+        ending: around.ending.unwrap_or(Ending::Stopped),
+        status: around
+            .workload
+            .as_ref()
+            .and_then(|workload| workload.status),
+        hardware: Some(hardware),
+    };
+    if let Some((.., Some(pid))) = hold {
+        summary.stored.notes.push(format!(
+            "process {pid} left the command's process group, so --lossless could not hold it"
+        ));
+    }
+    if let Some(workload) = around.workload.filter(|workload| workload.status.is_none()) {
+        summary.stored.notes.push(format!(
+            "the command (process {}) ignored SIGTERM, and is still running",
+            workload.pid
+        ));
+    }
+    explain_emptiness(options, driver, &mut summary);
+    Ok(summary)
+}
+
+fn refuse_conflicts(options: &Options) -> Result<()> {
+    let launched = options.target == Target::Command;
+    let conflict = if launched && options.command.is_empty() {
+        "there is no command to trace"
+    } else if options.lossless && !launched {
+        "--lossless holds only a command that we start: it cannot stop whole CPUs, nor another shell's processes"
+    } else if options.lossless && options.snapshot.is_some() {
+        "--lossless keeps all the trace, and snapshots only the last; choose one"
+    } else if options
+        .snapshot
+        .is_some_and(|snapshots| snapshots.on_failure)
+        && options.command.is_empty()
+    {
+        "--snapshot-on-failure needs a command whose exit status it can see"
+    } else if options.output.bundle.is_some() && !options.output.build_ids {
+        "--bundle files binaries by their build ids, which -B leaves out; choose one"
+    } else {
+        return Ok(());
+    };
+    Err(Error::usage(conflict))
+}
+
+fn surroundings(options: &Options, driver: Driver) -> Result<Surroundings<'_>> {
+    let control = options.control.as_deref().map(Control::open).transpose()?;
+    let more = [
+        (options.snapshot.is_some(), libc::SIGUSR2),
+        (options.lossless, libc::SIGTTOU),
+    ];
+    let signals = catch_signals(
+        &more
+            .into_iter()
+            .filter_map(|(wanted, signal)| wanted.then_some(signal))
+            .collect::<Vec<_>>(),
+    )?;
+    let piped = pipeline::is_standard_output(&options.output.output);
+    let workload = (!options.command.is_empty())
+        .then(|| Workload::fork(&options.command, &signals, piped))
+        .transpose()?;
+    let hold = workload
+        .as_ref()
+        .filter(|_| options.lossless)
+        .map(Hold::new)
+        .transpose()?;
+    if hold.as_ref().is_some_and(|hold| !hold.by_kernel) {
+        (options.tell)(
+            "this kernel cannot hold the command at each wakeup, so --lossless is weaker: it covers slow storage, but not a recorder that is kept off the CPU",
+        );
+    }
+    let flushes = driver.needs_flush() && options.snapshot.is_none();
+    if options.flush_interval.is_some() && !flushes {
+        (options.tell)(
+            "--flush-interval has no effect: only ETR and ETF sinks are flushed, and not for snapshots",
+        );
+    }
+    let flush_interval = options.flush_interval.unwrap_or(DEFAULT_FLUSH_INTERVAL);
+    Ok(Surroundings {
+        options,
+        signals,
+        hold,
+        workload,
+        control,
+        flush_interval: Some(flush_interval).filter(|interval| flushes && !interval.is_zero()),
+        ending: None,
+        ending_signal: None,
+    })
+}
+
+fn flight(options: &Options, opener: &Opener, subjects: &Subjects) -> Result<Option<Flight>> {
+    let Some(snapshots) = options.snapshot else {
+        return Ok(None);
+    };
+    let ring = opener.plan.aux_bytes() as u64;
+    let limit = snapshots.bytes.unwrap_or(ring);
+    if limit > ring {
+        let (limit, ring) = (Bytes(limit), Bytes(ring));
+        return Err(Error::usage(format!(
+            "a snapshot of {limit} is larger than the AUX ring of {ring}; raise -m, or lower -S"
+        )));
+    }
+    let processes = (!options.is_cpu_wide()).then(|| subjects.processes());
+    let history = options.output.checked_staging()?;
+    Ok(Some(Flight::new(
+        opener.roles[0].event.attr,
+        opener.driver,
+        limit as usize,
+        history,
+        processes,
+    )))
+}
+
+fn description<'c>(
+    options: &Options,
+    configured: &'c Configured,
+    opener: &Opener,
+    slots: &[Slot],
+    subjects: &Subjects,
+) -> Description<'c> {
+    let events = opener.roles.iter().map(|role| role.event.clone());
+    Description {
+        events: events.filter(|event| !event.ids.is_empty()).collect(),
+        pmus: configured
+            .units
+            .iter()
+            .map(|unit| (unit.attr.kind, unit.pmu.clone()))
+            .collect(),
+        cpus: [
+            subjects.online.last().map_or(0, |cpu| cpu + 1),
+            subjects.online.len() as u32,
+        ],
+        metadata: &*configured.metadata,
+        facts: Facts {
+            time: slots.iter().find_map(Slot::time_conv),
+            per_cpu: options.is_per_cpu(),
+            snapshot: opener.overwrite,
+            cpu_wide_switches: cpu_wide_switches(&opener.roles),
+            filter: opener
+                .filter
+                .map_or_else(Vec::new, |filter| filter.to_bytes().to_vec()),
+            hardware_ids: Vec::new(),
+        },
+    }
+}
+
+/// Tells perf of the kernel and the tasks that were there before us.
+fn describe_running(
+    options: &Options,
+    subjects: &Subjects,
+    slots: &[Slot],
+    attr: &Attr,
+    drain: &mut Drain,
+) -> Result<()> {
+    if options.target != Target::Command {
+        // First, so that nothing falls between `/proc` and the kernel's own records.
+        slots.iter().try_for_each(|slot| slot.switch(false, true))?;
+    }
+    let mut records = Sideband {
+        out: &mut Vec::new(),
+        attr,
+        stamp: Stamp::default(),
+    };
+    if !attr.has(flag::EXCLUDE_KERNEL) && !procfs::describe_kernel(&mut records) {
+        (options.tell)(
+            "kptr_restrict hides the kernel's addresses, so perf cannot decode kernel trace",
+        );
+    }
+    subjects.describe(&mut records);
+    drain.write_records(records.out);
+    Ok(())
+}
+
+fn final_snapshot(around: &Surroundings, rings: &mut RingSet) -> Result<()> {
+    let status = around
+        .workload
+        .as_ref()
+        .and_then(|workload| workload.status);
+    let failed =
+        around.ending == Some(Ending::Finished) && status.is_some_and(|status| !status.success());
+    match around.options.snapshot {
+        Some(snapshots) if snapshots.at_exit || snapshots.on_failure && failed => rings.snapshot(),
+        _ => Ok(()),
+    }
+}
+
+/// A recording with no trace is never a silent success.
+fn explain_emptiness(options: &Options, driver: Driver, summary: &mut Summary) {
+    let truncated = summary.count(GapKind::Truncated) > 0;
+    let snapshots = summary
+        .hardware
+        .as_ref()
+        .and_then(|hardware| hardware.snapshots);
+    let stored = &mut summary.stored;
+    if stored.chunks > 0 || stored.failure.is_some() {
+        return;
+    }
+    let innocent = match options.snapshot {
+        _ if truncated => return stored.failure = Some(sink_unusable()),
+        Some(wanted) if snapshots == Some(0) && wanted.on_failure => return,
+        Some(_) if snapshots == Some(0) => "no snapshot was asked for; send SIGUSR2, or use -Se",
+        _ if options.schedule.is_some() => "the target may not have run while tracing was on",
+        _ if !options.filters.is_empty() => "the address filter may match nothing that ran",
+        _ if options.target != Target::Command => "the target may not have run",
+        _ if driver == Driver::Spe => "the command may have been shorter than the sampling period",
+        _ if summary.ending != Ending::Finished => "the recording ended before the command ran",
+        _ => {
+            let message = "the event opened and the command ran, but no trace arrived: firmware or a hypervisor may forbid \
+                           tracing, or the command ran on CPUs with no path to a sink; `aux-linux doctor` may say more";
+            return stored.failure = Some(Error::new(ErrorKind::Io, message));
+        }
+    };
+    stored.notes.push(format!("no trace arrived: {innocent}"));
+}

@@ -1,0 +1,182 @@
+//! Lossless mode: the command's process group is stopped whenever the drain is behind.
+
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, getpgid, getpgrp, getpid, kill_process, kill_process_group};
+use rustix::termios::{tcgetpgrp, tcsetpgrp};
+
+use super::slot::Slot;
+use super::workload::Workload;
+use crate::Result;
+use crate::attr::{Attr, flag};
+use crate::error::Context;
+use crate::sys::event::{Event, Owner};
+use crate::sys::mapping::DataRing;
+use crate::sys::process::Guardian;
+use crate::sys::signal::Signals;
+
+/// How long to wait for a stop that should come, before acting as if it had.
+pub(super) const WATCHDOG: Duration = Duration::from_millis(5);
+
+/// Whether the kernel sends an event's signal on every wakeup, and not only for samples.
+/// The probe is a wakeup from renaming this thread to its own name.
+pub(crate) fn kernel_can_hold() -> bool {
+    let probe = || {
+        let signals = Signals::catch(&[libc::SIGURG])?;
+        let mut attr = Attr {
+            wakeup_watermark: 1,
+            ..Attr::dummy()
+        };
+        attr.set(flag::COMM | flag::WATERMARK, true);
+        let event = Event::open(&mut attr, Some(0), None)?;
+        let _ring = DataRing::map(&event, rustix::param::page_size())?;
+        event.signal_on_wakeup(
+            Owner::Thread(rustix::thread::gettid().as_raw_pid()),
+            libc::SIGURG,
+        )?;
+        event.enable()?;
+        rustix::thread::set_name(&rustix::thread::name()?)?;
+        let soon = Timespec {
+            tv_sec: 0,
+            tv_nsec: 20_000_000,
+        };
+        poll(&mut [PollFd::new(&signals, PollFlags::IN)], Some(&soon))
+    };
+    probe() == Ok(1)
+}
+
+pub(super) struct Hold {
+    group: Pid,
+    /// Whether each wakeup stops the group. Otherwise we do, which can be too late.
+    pub by_kernel: bool,
+    /// When the group was stopped, or was due to be.
+    since: Option<Instant>,
+    stop_seen: bool,
+    pub total: Duration,
+    /// The first traced process found outside the group.
+    pub escaped: Option<u32>,
+    /// Our controlling terminal, while the group has it.
+    terminal: Option<File>,
+    _guardian: Guardian,
+}
+
+impl Hold {
+    /// Must come before the events are opened.
+    pub fn new(workload: &Workload) -> Result<Self> {
+        Ok(Self {
+            group: workload.pid,
+            _guardian: workload.guard()?,
+            by_kernel: kernel_can_hold(),
+            since: None,
+            stop_seen: false,
+            total: Duration::ZERO,
+            escaped: None,
+            terminal: None,
+        })
+    }
+
+    pub fn arm(&mut self, slots: &[Slot]) -> Result<()> {
+        let events = slots.iter().flat_map(|slot| &slot.events);
+        for opened in events.filter(|opened| self.by_kernel && !opened.cpu_wide) {
+            let group = Owner::Group(self.group.as_raw_pid());
+            opened
+                .event
+                .signal_on_wakeup(group, libc::SIGSTOP)
+                .context("have the kernel hold the command")?;
+        }
+        self.lend_terminal();
+        Ok(())
+    }
+
+    /// Only the foreground group may read the terminal, so the command's must become it.
+    fn lend_terminal(&mut self) {
+        let terminal = File::open("/dev/tty").ok();
+        self.terminal = terminal.filter(|terminal| {
+            tcgetpgrp(terminal) == Ok(getpgrp()) && tcsetpgrp(terminal, self.group).is_ok()
+        });
+    }
+
+    fn reclaim_terminal(&mut self) {
+        let _ = self
+            .terminal
+            .take()
+            .map(|terminal| tcsetpgrp(terminal, getpgrp()));
+    }
+
+    /// A ring woke us, with trace from `pid`.
+    pub fn woken(&mut self, pid: u32) {
+        if self.by_kernel {
+            self.since.get_or_insert_with(Instant::now);
+        }
+        self.check_member(pid);
+    }
+
+    pub fn check_member(&mut self, pid: u32) {
+        let other = Pid::from_raw(pid.cast_signed().max(0)).filter(|pid| *pid != self.group);
+        if self.escaped.is_none()
+            && other.is_some_and(|pid| getpgid(Some(pid)).is_ok_and(|group| group != self.group))
+        {
+            self.escaped = Some(pid);
+        }
+    }
+
+    /// The command was seen to stop.
+    pub fn stopped(&mut self, signal: i32) {
+        self.since.get_or_insert_with(Instant::now);
+        self.stop_seen = true;
+        if signal != libc::SIGSTOP {
+            // Ctrl-Z, or a read in the background: the shell expects its own child to stop.
+            self.reclaim_terminal();
+            let _ = kill_process(getpid(), Signal::STOP);
+            self.since = Some(Instant::now());
+            self.lend_terminal();
+        }
+    }
+
+    /// Stops the group ourselves.
+    pub fn stop(&mut self) {
+        if self.since.is_none() || self.by_kernel {
+            self.since.get_or_insert_with(Instant::now);
+            let _ = kill_process_group(self.group, Signal::STOP);
+        }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.stop_seen
+    }
+
+    /// When the watchdog should act.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.since.map(|since| since + WATCHDOG)
+    }
+
+    /// Lets the group go on, now that the rings are empty. The kernel wakes us before it sends
+    /// the stop, so we wait to see that, or for the watchdog; a later stop is seen in its turn.
+    pub fn caught_up(&mut self) {
+        if self.stop_seen
+            || self
+                .deadline()
+                .is_some_and(|deadline| Instant::now() >= deadline)
+        {
+            self.resume();
+        }
+    }
+
+    pub fn resume(&mut self) {
+        self.total += self
+            .since
+            .take()
+            .map_or(Duration::ZERO, |since| since.elapsed());
+        self.stop_seen = false;
+        let _ = kill_process_group(self.group, Signal::CONT);
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.resume();
+        self.reclaim_terminal();
+    }
+}

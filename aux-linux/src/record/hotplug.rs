@@ -1,0 +1,66 @@
+//! CPUs that go offline and return. Their CPU-wide events do not return with them.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use super::slot::Slot;
+use crate::pmu::Sysfs;
+
+/// Watches the CPU of one slot.
+pub(super) struct Presence {
+    pub slot: usize,
+    /// The role and id of each CPU-wide event, as first opened.
+    pub first_ids: Vec<(usize, u64)>,
+    /// The kernel removes this folder as the CPU leaves and makes it anew as it returns, so its
+    /// inode tells of even a brief absence.
+    topology: PathBuf,
+    /// The inode when the events were opened; `None` once they have died.
+    opened_under: Option<u64>,
+}
+
+pub(super) enum Change {
+    Left,
+    /// Reported until [`Presence::reopened`].
+    Returned,
+}
+
+impl Presence {
+    /// One for each slot that has CPU-wide events.
+    pub fn of(slots: &[Slot]) -> Vec<Self> {
+        let watch = |(index, slot): (usize, &Slot)| {
+            let cpu_wide = slot.events.iter().filter(|opened| opened.cpu_wide);
+            let first_ids: Vec<_> = cpu_wide.map(|opened| (opened.role, opened.id)).collect();
+            let topology = Sysfs::root()
+                .path()
+                .join(format!("devices/system/cpu/cpu{}/topology", slot.lane.cpu?));
+            let mut presence = Self {
+                slot: index,
+                first_ids,
+                topology,
+                opened_under: None,
+            };
+            presence.reopened();
+            (presence.opened_under.is_some() && !presence.first_ids.is_empty()).then_some(presence)
+        };
+        slots.iter().enumerate().filter_map(watch).collect()
+    }
+
+    fn inode(&self) -> Option<u64> {
+        self.topology.metadata().ok().map(|folder| folder.ino())
+    }
+
+    pub fn change(&mut self) -> Option<Change> {
+        match (self.opened_under, self.inode()) {
+            (before, now) if before == now => None,
+            (None, _) => Some(Change::Returned),
+            (Some(_), _) => {
+                self.opened_under = None;
+                Some(Change::Left)
+            }
+        }
+    }
+
+    pub fn reopened(&mut self) {
+        self.opened_under = self.inode();
+    }
+}

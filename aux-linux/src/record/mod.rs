@@ -1,0 +1,89 @@
+//! Recording a command, running tasks or whole CPUs to a perf.data.
+
+mod control;
+mod flight;
+mod hardware;
+pub(crate) mod hold;
+mod hotplug;
+mod open;
+mod options;
+mod priority;
+mod rings;
+mod roles;
+mod session;
+mod slot;
+mod summary;
+mod target;
+pub(crate) mod workload;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub(crate) use options::{Options, Target};
+pub(crate) use summary::Ending;
+pub use summary::Summary;
+#[cfg(feature = "cli")]
+pub(crate) use {options::Snapshots, summary::Hardware};
+
+use crate::Result;
+use crate::plan::RingSizes;
+
+/// Records a command, with its threads and children, to a file that perf decodes.
+///
+/// ```no_run
+/// let summary = aux_linux::Recorder::new().event("intel_pt//u").output("ls.data").run(["ls", "-l"])?;
+/// println!("{} bytes of trace, {} losses", summary.trace_bytes(), summary.losses());
+/// # Ok::<(), aux_linux::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Recorder(Options);
+
+impl Recorder {
+    /// Records user space with this machine's trace PMU, to `perf.data`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The event, in perf's syntax.
+    pub fn event(mut self, event: &str) -> Self {
+        self.0.event = Some(event.to_owned());
+        self
+    }
+
+    /// The file to write. An existing one is kept with `.old` added to its name.
+    pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.output.output = path.into();
+        self
+    }
+
+    /// The size of each ring, where the planner's choice will not do.
+    pub fn sizes(mut self, sizes: RingSizes) -> Self {
+        self.0.sizes = sizes;
+        self
+    }
+
+    /// Traces only the command's first thread, into one ring.
+    pub fn per_thread(mut self, per_thread: bool) -> Self {
+        self.0.per_thread = per_thread;
+        self
+    }
+
+    /// Runs `command`, a program and its arguments, and records until it exits.
+    ///
+    /// Meanwhile the calling thread drains the rings at a raised priority, and takes SIGINT,
+    /// SIGTERM and SIGHUP as requests to end the recording and the command.
+    ///
+    /// # Errors
+    ///
+    /// If nothing could be recorded; an earlier recording is then left as it was. A later
+    /// failure is in [`Summary::failure`].
+    pub fn run(self, command: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Summary> {
+        let command = command.into_iter().map(Into::into).collect();
+        record(&Options { command, ..self.0 })
+    }
+}
+
+pub(crate) fn record(options: &Options) -> Result<Summary> {
+    hardware::record(options)
+}

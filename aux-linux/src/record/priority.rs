@@ -1,0 +1,96 @@
+//! The drain's scheduling: the best that it is allowed, short of starving the machine.
+
+use rustix::time::ClockId;
+
+use crate::Result;
+use crate::error::Context;
+use crate::sys::cpu::nanoseconds;
+use crate::sys::sched::Scheduling;
+
+/// The shortest that the kernel grants.
+const SHORT_SLICE_NS: u64 = 100_000;
+/// The least time over which our share of a CPU means something.
+const WINDOW_NS: u64 = 100_000_000;
+
+/// Raises the calling thread until dropped. Threads and children that exist already are not affected.
+pub(super) struct Priority {
+    /// `None` if the user started us in a class of their choosing, which we then keep.
+    before: Option<Scheduling>,
+    real_time: Option<u32>,
+    /// The time, and our CPU time, at the last review.
+    reviewed: [u64; 2],
+    demoted: bool,
+}
+
+impl Priority {
+    /// `wanted` is a real-time priority that must be granted, or 0 for none.
+    pub fn raise(wanted: Option<u32>) -> Result<Self> {
+        let before = Scheduling::current()
+            .ok()
+            .filter(|before| before.is_ordinary() || wanted.is_some());
+        let mut priority = Self {
+            before,
+            real_time: None,
+            reviewed: clocks(),
+            demoted: false,
+        };
+        let Some(before) = before else {
+            return Ok(priority);
+        };
+        let level = wanted.unwrap_or(1);
+        if level > 0 {
+            let granted = before.real_time(level).apply();
+            priority.real_time = granted.is_ok().then_some(level);
+            if wanted.is_some() {
+                granted.context(format_args!(
+                    "take real-time priority {level} without CAP_SYS_NICE or `ulimit -r {level}`"
+                ))?;
+            }
+        }
+        if priority.real_time.is_none() {
+            let _ = before.with_slice(SHORT_SLICE_NS).apply();
+        }
+        Ok(priority)
+    }
+
+    pub fn is_real_time(&self) -> bool {
+        self.real_time.is_some()
+    }
+
+    /// Gives up real time while we take most of a CPU, as when we trace our own draining.
+    pub fn review(&mut self) {
+        let (Some(before), Some(level)) = (self.before, self.real_time) else {
+            return;
+        };
+        let now = clocks();
+        let [elapsed, used] = [0, 1].map(|clock| now[clock] - self.reviewed[clock]);
+        if elapsed < WINDOW_NS {
+            return;
+        }
+        self.reviewed = now;
+        let demote = used
+            > if self.demoted {
+                elapsed / 8
+            } else {
+                elapsed / 4 * 3
+            };
+        if demote != std::mem::replace(&mut self.demoted, demote) {
+            let _ = if demote {
+                before.with_slice(SHORT_SLICE_NS)
+            } else {
+                before.real_time(level)
+            }
+            .apply();
+        }
+    }
+}
+
+fn clocks() -> [u64; 2] {
+    [ClockId::Monotonic, ClockId::ThreadCPUTime].map(nanoseconds)
+}
+
+impl Drop for Priority {
+    fn drop(&mut self) {
+        let _ = self.before.map(Scheduling::apply);
+    }
+}

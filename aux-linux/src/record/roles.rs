@@ -1,0 +1,91 @@
+//! Which events a recording opens: the trace event, and those that bring perf its sideband.
+
+use super::{Options, Target};
+use crate::attr::{Attr, flag, sample};
+use crate::diagnosis::Privilege;
+use crate::perfdata::encode::EventDesc;
+use crate::pmu::{Configured, Switches};
+
+/// One attr, opened once for each ring and thread.
+#[derive(Clone)]
+pub(super) struct Role {
+    /// Its ids are filled in as it is opened.
+    pub event: EventDesc,
+    /// The CPUs that it traces; `None` for sideband, which comes from all.
+    pub traces: Option<Vec<u32>>,
+    /// Whether it sees every task on its CPU.
+    pub cpu_wide: bool,
+}
+
+/// The trace events come first.
+pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
+    let (per_cpu, cpu_wide) = (options.is_per_cpu(), options.is_cpu_wide());
+    let launched = options.target == Target::Command;
+    let may_see_all = per_cpu && Privilege::current().may_trace_cpu_wide();
+    let role = |mut attr: Attr, name: &str, traces, cpu_wide| {
+        if per_cpu {
+            attr.sample_type |= sample::TIME | sample::CPU;
+        }
+        attr.set(flag::INHERIT, per_cpu && options.inherit);
+        Role {
+            event: EventDesc {
+                attr,
+                name: name.into(),
+                ids: Vec::new(),
+            },
+            traces,
+            cpu_wide,
+        }
+    };
+    let dummy = |flags, at_once: bool, cpu_wide| {
+        let mut attr = Attr::dummy();
+        attr.set(flags, true);
+        attr.set(flag::DISABLED, !at_once);
+        attr.set(flag::ENABLE_ON_EXEC, !at_once && launched);
+        role(attr, "dummy:u", None, cpu_wide)
+    };
+
+    let mut roles: Vec<Role> = Vec::new();
+    for unit in &configured.units {
+        let mut attr = unit.attr;
+        attr.set(flag::ENABLE_ON_EXEC, launched && options.schedule.is_none());
+        roles.push(role(attr, &unit.name, Some(unit.cpus.clone()), cpu_wide));
+    }
+
+    let switches_apart = configured.switches == Switches::All && !cpu_wide && may_see_all;
+    let tracks_switches = configured.switches != Switches::None && !switches_apart;
+    let mut tracking =
+        flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK | flag::KSYMBOL;
+    if tracks_switches {
+        tracking |= flag::CONTEXT_SWITCH;
+    }
+    // PT's decoder must know who is on a CPU before that CPU's trace begins.
+    roles.push(dummy(
+        tracking,
+        tracks_switches && configured.switches == Switches::All,
+        cpu_wide,
+    ));
+    if switches_apart {
+        roles.push(dummy(flag::CONTEXT_SWITCH, true, true));
+    }
+    // The kernel patches its own text, and the decoder follows the patches by their times.
+    if configured.switches == Switches::All
+        && may_see_all
+        && !roles[0].event.attr.has(flag::EXCLUDE_KERNEL)
+    {
+        roles[configured.units.len()]
+            .event
+            .attr
+            .set(flag::KSYMBOL, false);
+        roles.push(dummy(flag::TEXT_POKE | flag::KSYMBOL, true, true));
+    }
+    roles
+}
+
+/// `None` without switch records; else whether they cover every task.
+pub(super) fn cpu_wide_switches(roles: &[Role]) -> Option<bool> {
+    let switching = roles
+        .iter()
+        .find(|role| role.event.attr.has(flag::CONTEXT_SWITCH));
+    switching.map(|role| role.cpu_wide)
+}

@@ -1,0 +1,357 @@
+//! The recording's loop: it waits for rings, signals, commands and timers.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use aux_core::GapKind;
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
+
+use super::control::{Command, Control};
+use super::hold::{Hold, WATCHDOG};
+use super::hotplug::{Change, Presence};
+use super::open::Opener;
+use super::priority::Priority;
+use super::rings::RingSet;
+use super::workload::{ENDING_SIGNALS, Workload};
+use super::{Ending, Options, Target};
+use crate::Result;
+use crate::error::Context;
+use crate::pipeline::CHECKPOINT_INTERVAL;
+use crate::sys::signal::{Received, Signals};
+
+/// What epoll reports for the descriptors that are not rings. A ring's token is its slot.
+const SIGNALS: u64 = u64::MAX;
+const BELL: u64 = u64::MAX - 1;
+const CONTROL: u64 = u64::MAX - 2;
+const EXEC: u64 = u64::MAX - 3;
+
+/// What a recording has beside its rings, made ready before the output is touched.
+pub(super) struct Surroundings<'a> {
+    pub options: &'a Options,
+    pub signals: Signals,
+    pub hold: Option<Hold>,
+    pub workload: Option<Workload>,
+    pub control: Option<Control>,
+    pub flush_interval: Option<Duration>,
+    pub ending: Option<Ending>,
+    pub ending_signal: Option<Received>,
+}
+
+pub(super) struct Session<'s, 'a, 'd, 'p> {
+    around: &'s mut Surroundings<'a>,
+    rings: &'s mut RingSet<'d, 'p>,
+    opener: &'s mut Opener<'a>,
+    priority: &'s mut Priority,
+    presence: Vec<Presence>,
+    epoll: OwnedFd,
+    started: Instant,
+    next_tick: Instant,
+    next_flush: Option<Instant>,
+    /// The times at which tracing is yet to be switched on or off, and which comes next.
+    schedule: (&'a [Duration], bool),
+}
+
+impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
+    pub fn new(
+        around: &'s mut Surroundings<'a>,
+        rings: &'s mut RingSet<'d, 'p>,
+        opener: &'s mut Opener<'a>,
+        priority: &'s mut Priority,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let session = Self {
+            presence: Presence::of(&rings.slots),
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).context("make an epoll")?,
+            started,
+            next_tick: started + CHECKPOINT_INTERVAL,
+            next_flush: around.flush_interval.map(|interval| started + interval),
+            schedule: (around.options.schedule.as_deref().unwrap_or_default(), true),
+            around,
+            rings,
+            opener,
+            priority,
+        };
+        session.watch(&session.around.signals, SIGNALS, EventFlags::IN)?;
+        session.watch(
+            session.rings.drain.bell(),
+            BELL,
+            EventFlags::IN | EventFlags::ET,
+        )?;
+        if let Some(control) = &session.around.control {
+            session.watch(control, CONTROL, EventFlags::IN)?;
+        }
+        if let Some(exec) = session
+            .around
+            .workload
+            .as_ref()
+            .and_then(Workload::exec_attempted)
+        {
+            session.watch(exec, EXEC, EventFlags::IN | EventFlags::ONESHOT)?;
+        }
+        (0..session.rings.slots.len()).try_for_each(|slot| session.watch_slot(slot))?;
+        Ok(session)
+    }
+
+    fn watch(&self, fd: impl AsFd, token: u64, flags: EventFlags) -> Result<()> {
+        match epoll::add(&self.epoll, fd, EventData::new_u64(token), flags) {
+            Err(Errno::EXIST) => Ok(()),
+            added => added.context("wait on a descriptor"),
+        }
+    }
+
+    /// Edge-triggered: an event whose task has exited is always ready, yet still passes on its ring's wakeups.
+    fn watch_slot(&self, slot: usize) -> Result<()> {
+        let owner = self.rings.slots[slot].events.first();
+        owner.map_or(Ok(()), |owner| {
+            self.watch(&owner.event, slot as u64, EventFlags::IN | EventFlags::ET)
+        })
+    }
+
+    /// Starts the command and the tracing, and records until there is a reason to stop.
+    pub fn run(&mut self) -> Result<()> {
+        let options = self.around.options;
+        if options.target != Target::Command && options.schedule.is_none() {
+            self.rings.set_tracing(true)?;
+        }
+        self.around.workload.iter().try_for_each(Workload::start)?;
+        let mut ready = Vec::with_capacity(64);
+        while self.around.ending.is_none() {
+            ready.clear();
+            let timeout = self.deadline().saturating_duration_since(Instant::now());
+            match epoll::wait(
+                &self.epoll,
+                spare_capacity(&mut ready),
+                timeout.try_into().ok().as_ref(),
+            ) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno).context("wait for trace"),
+            }
+            for token in ready.iter().map(|event| event.data.u64()) {
+                match token {
+                    SIGNALS => self.on_signals()?,
+                    BELL => self.rings.service_backlog()?,
+                    CONTROL => self.on_control()?,
+                    EXEC => self.on_exec()?,
+                    slot => self.on_wakeup(slot as usize)?,
+                }
+            }
+            self.on_timers()?;
+            self.steer_hold();
+            if self.rings.drain.must_stop() {
+                self.around.ending.get_or_insert(Ending::Stopped);
+            }
+        }
+        // A command that could not be run exits too.
+        self.around
+            .workload
+            .iter_mut()
+            .try_for_each(Workload::confirm_exec)
+    }
+
+    fn deadline(&self) -> Instant {
+        let switch = self.schedule.0.first().map(|after| self.started + *after);
+        // While we are behind, the bell comes first, and the watchdog has nothing to do.
+        let hold = self
+            .around
+            .hold
+            .as_ref()
+            .filter(|hold| hold.by_kernel && self.rings.is_caught_up());
+        let others = [self.next_flush, switch, hold.and_then(Hold::deadline)];
+        others
+            .into_iter()
+            .flatten()
+            .fold(self.next_tick, Instant::min)
+    }
+
+    fn on_wakeup(&mut self, slot: usize) -> Result<()> {
+        self.rings.service(slot)?;
+        if let Some(hold) = &mut self.around.hold {
+            hold.woken(self.rings.slots[slot].lane.stamp.pid);
+        }
+        Ok(())
+    }
+
+    fn on_exec(&mut self) -> Result<()> {
+        self.around
+            .workload
+            .iter_mut()
+            .try_for_each(Workload::confirm_exec)?;
+        let options = self.around.options;
+        if options.target == Target::Command && options.schedule.is_none() {
+            // The kernel has switched it on. It may already need a restart.
+            self.rings.tracing = true;
+            self.rings.sweep()?;
+        }
+        Ok(())
+    }
+
+    fn on_signals(&mut self) -> Result<()> {
+        // One a turn: epoll reports any more, and most turns have no second to read.
+        match self.around.signals.next() {
+            Some(Received {
+                signal: libc::SIGCHLD,
+                ..
+            }) => self.check_workload(),
+            Some(Received {
+                signal: libc::SIGUSR2,
+                ..
+            }) => self.rings.snapshot()?,
+            Some(received) if ENDING_SIGNALS.contains(&received.signal) => {
+                self.around.ending = Some(Ending::Signal(received.signal));
+                self.around.ending_signal = Some(received);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_workload(&mut self) {
+        let Some(workload) = &mut self.around.workload else {
+            return;
+        };
+        if let (Some(signal), Some(hold)) = (workload.check(), &mut self.around.hold) {
+            hold.stopped(signal);
+        }
+        if workload.status.is_some() {
+            self.around.ending.get_or_insert(Ending::Finished);
+        }
+    }
+
+    fn on_control(&mut self) -> Result<()> {
+        let (tell, ending) = (self.around.options.tell, &mut self.around.ending);
+        let Some(control) = &mut self.around.control else {
+            return Ok(());
+        };
+        if !control.receive() {
+            let _ = epoll::delete(&self.epoll, &*control);
+        }
+        while let Some(command) = control.next() {
+            match command {
+                Command::Enable => self.rings.set_tracing(true)?,
+                Command::Disable => self.rings.set_tracing(false)?,
+                Command::Snapshot if self.rings.flight.is_none() => {
+                    tell("a snapshot needs -S, so none was taken")
+                }
+                Command::Snapshot => self.rings.snapshot()?,
+                Command::Stop => *ending = Some(Ending::Stopped),
+                Command::Ping => {}
+                Command::Unknown(text) => tell(&format!(
+                    "unknown control command {text:?}; the choices are enable, disable, snapshot, stop and ping"
+                )),
+            }
+            control.acknowledge();
+        }
+        Ok(())
+    }
+
+    fn on_timers(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if let ([after, later @ ..], on) = self.schedule
+            && now >= self.started + *after
+        {
+            self.schedule = (later, !on);
+            self.rings.set_tracing(on)?;
+        }
+        if self.next_flush.is_some_and(|due| now >= due) {
+            self.flush_sink()?;
+            self.next_flush = self
+                .around
+                .flush_interval
+                .map(|interval| Instant::now() + interval);
+        }
+        if now >= self.next_tick {
+            self.next_tick = now + CHECKPOINT_INTERVAL;
+            self.tick()?;
+        }
+        Ok(())
+    }
+
+    fn flush_sink(&mut self) -> Result<()> {
+        if !self.rings.tracing {
+            return Ok(());
+        }
+        if let Some(hold) = &mut self.around.hold {
+            hold.stop();
+            let give_up = Instant::now() + 10 * WATCHDOG;
+            while self.around.ending.is_none() && !self.is_held() && Instant::now() < give_up {
+                std::thread::sleep(Duration::from_micros(100));
+                self.check_workload();
+            }
+        }
+        self.rings
+            .flush_sink(self.is_held() || self.around.ending == Some(Ending::Finished))
+    }
+
+    fn is_held(&self) -> bool {
+        self.around.hold.as_ref().is_some_and(Hold::has_stopped)
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.check_workload();
+        let attached = matches!(
+            self.around.options.target,
+            Target::Processes(_) | Target::Threads(_)
+        );
+        if attached && self.rings.slots.iter().all(|slot| slot.tasks_have_exited()) {
+            self.around.ending.get_or_insert(Ending::Finished);
+        }
+        self.rings.sweep()?;
+        self.follow_cpus()?;
+        self.rings.keep_running()?;
+        if self.rings.is_caught_up() {
+            self.rings.drain.checkpoint();
+        }
+        if let Some(hold) = &mut self.around.hold {
+            self.rings
+                .slots
+                .iter()
+                .for_each(|slot| hold.check_member(slot.lane.stamp.pid));
+            // For a stop that came after the watchdog, and that we could not see.
+            if hold.by_kernel && self.rings.is_caught_up() {
+                hold.resume();
+            }
+        }
+        self.rings.drain.publish_progress();
+        self.priority.review();
+        Ok(())
+    }
+
+    fn follow_cpus(&mut self) -> Result<()> {
+        for index in 0..self.presence.len() {
+            let presence = &mut self.presence[index];
+            let (at, slot) = (presence.slot, &mut self.rings.slots[presence.slot]);
+            let mut change = presence.change();
+            if let Some(Change::Left) = change {
+                self.rings.drain.mark(&slot.lane, GapKind::CpuOffline, 0);
+                change = presence.change();
+            }
+            // Opening fails while the CPU is still on its way up; the next tick tries again.
+            if change.is_some()
+                && !slot.waiting
+                && self.opener.reopen(slot, &presence.first_ids).is_ok()
+            {
+                presence.reopened();
+                slot.switch(false, true)?;
+                self.watch_slot(at)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn steer_hold(&mut self) {
+        let Some(hold) = &mut self.around.hold else {
+            return;
+        };
+        if hold.by_kernel {
+            if self.rings.is_caught_up() {
+                hold.caught_up();
+            }
+        } else if !self.rings.is_caught_up() || self.rings.drain.is_half_full() {
+            hold.stop();
+        } else if hold.deadline().is_some() {
+            hold.resume();
+        }
+    }
+}

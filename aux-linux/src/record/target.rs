@@ -1,0 +1,86 @@
+//! Whom to trace, and what perf must be told of those that are already running.
+
+use std::collections::BTreeSet;
+
+use super::{Options, Target};
+use crate::perfdata::sideband::Sideband;
+use crate::{Error, Result, cpus, procfs};
+
+/// The threads or CPUs of a recording, checked against the machine.
+pub(super) struct Subjects {
+    target: Target,
+    /// The processes that the traced threads belong to at the start.
+    processes: BTreeSet<i32>,
+    pub online: Vec<u32>,
+    /// The CPUs to trace on.
+    pub cpus: Vec<u32>,
+}
+
+impl Subjects {
+    pub fn resolve(options: &Options, online: Vec<u32>) -> Result<Self> {
+        let (mut processes, mut cpus) = (BTreeSet::new(), online.clone());
+        match &options.target {
+            Target::Processes(ids) | Target::Threads(ids) => {
+                for &id in ids {
+                    let absent = || Error::usage(format!("there is no process or thread {id}"));
+                    processes.insert(procfs::lineage(id).ok_or_else(absent)?.0);
+                }
+            }
+            Target::Cpus(Some(wanted)) => {
+                if let Some(cpu) = wanted.iter().find(|cpu| !online.contains(cpu)) {
+                    return Err(Error::usage(format!(
+                        "CPU {cpu} is not online; the choices are {}",
+                        cpus::List(&online)
+                    )));
+                }
+                cpus.clone_from(wanted);
+            }
+            Target::Command | Target::Cpus(None) => {}
+        }
+        Ok(Self {
+            target: options.target.clone(),
+            processes,
+            online,
+            cpus,
+        })
+    }
+
+    pub fn set_command(&mut self, pid: i32) {
+        if self.target == Target::Command {
+            self.processes.insert(pid);
+        }
+    }
+
+    /// The threads to open events on now; none for whole CPUs.
+    pub fn threads(&self) -> BTreeSet<i32> {
+        match &self.target {
+            Target::Threads(ids) => ids.iter().copied().collect(),
+            Target::Processes(_) => self
+                .processes
+                .iter()
+                .flat_map(|&pid| procfs::threads(pid))
+                .collect(),
+            Target::Command | Target::Cpus(_) => self.processes.clone(),
+        }
+    }
+
+    /// The processes that may be in the trace from the start.
+    pub fn processes(&self) -> BTreeSet<i32> {
+        match self.target {
+            Target::Cpus(_) => procfs::processes().into_iter().collect(),
+            _ => self.processes.clone(),
+        }
+    }
+
+    /// Writes the records that the kernel would have, had we been there from the start.
+    pub fn describe(&self, records: &mut Sideband) {
+        for pid in self.processes() {
+            if self.target == Target::Command {
+                // Its exec will bring the rest.
+                records.comm(pid as u32, pid as u32, b"aux-linux-exec", false);
+            } else {
+                procfs::describe_process(records, pid);
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The command: found, forked, let go and waited for.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+
+use crate::error::Context;
+use crate::sys::process::{Gate, Guardian, fork_gated};
+use crate::sys::signal::{Received, Signals, is_ignored};
+use crate::{Error, ErrorKind, Result};
+
+/// How long a command gets to act on each signal that asks it to end.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// The signals that end a recording.
+pub(crate) const ENDING_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+
+/// Catches the signals that end a recording, those that a child or a failed write raises, and `more`.
+pub(crate) fn catch_signals(more: &[i32]) -> Result<Signals> {
+    let under_nohup = |signal: &i32| *signal == libc::SIGHUP && is_ignored(*signal);
+    let mut signals = [
+        &ENDING_SIGNALS,
+        &[libc::SIGCHLD, libc::SIGPIPE, libc::SIGXFSZ],
+        more,
+    ]
+    .concat();
+    signals.retain(|signal| !under_nohup(signal));
+    Signals::catch(&signals).context("catch signals")
+}
+
+pub(crate) struct Workload {
+    pub pid: Pid,
+    name: OsString,
+    /// Until the exec's outcome is known.
+    gate: Option<Gate>,
+    /// Set once it has been reaped.
+    pub status: Option<ExitStatus>,
+}
+
+impl Workload {
+    /// Forks a child that waits to run `command`, which is not empty. It exits if this is dropped first.
+    pub fn fork(command: &[OsString], signals: &Signals, stdout_to_stderr: bool) -> Result<Self> {
+        let name = command[0].clone();
+        let text = |text: &OsStr| {
+            CString::new(text.as_bytes())
+                .map_err(|_| Error::usage(format!("{text:?} holds a NUL byte")))
+        };
+        let arguments: Result<Vec<_>> = command.iter().map(|argument| text(argument)).collect();
+        let program = text(
+            find(&name)
+                .map_err(|errno| cannot_run(&name, errno))?
+                .as_os_str(),
+        )?;
+        let (pid, gate) =
+            fork_gated(&program, &arguments?, signals, stdout_to_stderr).context("fork")?;
+        Ok(Self {
+            pid,
+            name,
+            gate: Some(gate),
+            status: None,
+        })
+    }
+
+    /// Gives it a process group of its own, and a guardian for that. It must not have started.
+    pub(super) fn guard(&self) -> Result<Guardian> {
+        rustix::process::setpgid(Some(self.pid), Some(self.pid)).context("make a process group")?;
+        let gate = self.gate.as_ref().ok_or(Errno::ALREADY);
+        gate.and_then(|gate| Guardian::start(self.pid, gate))
+            .context("start the guardian process")
+    }
+
+    /// Lets it exec, without waiting.
+    pub fn start(&self) -> Result<()> {
+        self.gate
+            .iter()
+            .try_for_each(Gate::open)
+            .context("start the command")
+    }
+
+    /// Readable once [`Self::confirm_exec`] will not wait. `None` after that.
+    pub fn exec_attempted(&self) -> Option<BorrowedFd<'_>> {
+        self.gate.as_ref().map(Gate::attempted)
+    }
+
+    /// Waits for the exec, and says why it failed if it did.
+    pub fn confirm_exec(&mut self) -> Result<()> {
+        self.gate
+            .take()
+            .map_or(Ok(()), Gate::outcome)
+            .map_err(|errno| cannot_run(&self.name, errno))
+    }
+
+    /// Reaps it if it has ended. Returns the signal if it has newly stopped.
+    pub fn check(&mut self) -> Option<i32> {
+        if self.status.is_some() {
+            return None;
+        }
+        let (_, status) =
+            waitpid(Some(self.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED).ok()??;
+        if !status.stopped() {
+            self.status = Some(ExitStatus::from_raw(status.as_raw()));
+        }
+        status.stopping_signal()
+    }
+
+    /// Asks it to end, first with the signal that ended the recording, then with SIGTERM.
+    /// One that will not is left running, with no status.
+    pub fn terminate(&mut self, cause: Option<Received>, signals: &Signals) {
+        let same_group = rustix::process::getpgid(Some(self.pid)) == Ok(rustix::process::getpgrp());
+        let first = cause.filter(|cause| cause.signal != libc::SIGTERM);
+        let first = first.map(|cause| (cause.signal, cause.from_terminal && same_group));
+        for (signal, has_it_already) in first.into_iter().chain([(libc::SIGTERM, false)]) {
+            self.check();
+            if let (None, Some(signal), false) =
+                (self.status, Signal::from_named_raw(signal), has_it_already)
+            {
+                let _ = kill_process(self.pid, signal);
+                let _ = kill_process(self.pid, Signal::CONT);
+            }
+            let deadline = Instant::now() + GRACE;
+            while self.status.is_none()
+                && let Some(left) = deadline.checked_duration_since(Instant::now())
+            {
+                let _ = poll(
+                    &mut [PollFd::new(signals, PollFlags::IN)],
+                    left.try_into().ok().as_ref(),
+                );
+                while signals.next().is_some() {}
+                self.check();
+            }
+        }
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        if self.gate.is_some() && self.status.is_none() {
+            let _ = kill_process(self.pid, Signal::KILL);
+            let _ = waitpid(Some(self.pid), WaitOptions::empty());
+        }
+    }
+}
+
+/// Looks for a program as a shell does, so that a slip is found before the output is touched.
+pub(crate) fn find(name: &OsStr) -> Result<PathBuf, Errno> {
+    let runnable = |path: PathBuf| match access(&path, Access::EXEC_OK) {
+        Ok(()) if path.is_dir() => Err(Errno::ISDIR),
+        checked => checked.map(|()| path),
+    };
+    if name.as_bytes().contains(&b'/') {
+        return runnable(name.into());
+    }
+    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let mut error = Errno::NOENT;
+    for folder in std::env::split_paths(&folders) {
+        let path = std::path::Path::new(".").join(folder).join(name);
+        match runnable(path.clone()) {
+            Ok(path) => return Ok(path),
+            Err(errno) if path.is_file() => error = errno,
+            Err(_) => {}
+        }
+    }
+    Err(error)
+}
+
+fn cannot_run(name: &OsStr, errno: Errno) -> Error {
+    let kind = match errno {
+        Errno::NOENT | Errno::NOTDIR => ErrorKind::CommandNotFound,
+        _ => ErrorKind::CommandNotRunnable,
+    };
+    Error::new(kind, format!("cannot run {name:?}: {errno}"))
+}

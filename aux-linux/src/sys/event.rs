@@ -1,0 +1,125 @@
+//! An open perf event and its ioctls.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::io::{Errno, Result};
+use rustix::ioctl::{Getter, IntegerSetter, Opcode, ioctl, opcode};
+use zerocopy::IntoBytes;
+
+use super::checked;
+use crate::attr::{Attr, FORMAT_LOST};
+
+const ENABLE: Opcode = opcode::none(b'$', 0);
+const DISABLE: Opcode = opcode::none(b'$', 1);
+const SET_OUTPUT: Opcode = opcode::none(b'$', 5);
+// These two are numbered for a pointer, so they differ between 32 and 64 bits.
+const SET_FILTER: Opcode = opcode::write::<usize>(b'$', 6);
+const ID: Opcode = opcode::read::<usize>(b'$', 7);
+
+const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
+const F_SETSIG: libc::c_int = 10;
+const F_SETOWN_EX: libc::c_int = 15;
+
+/// Whom an event's wakeups signal.
+#[derive(Clone, Copy)]
+pub(crate) enum Owner {
+    Thread(i32),
+    Group(i32),
+}
+
+pub(crate) struct Event(OwnedFd);
+
+impl Event {
+    /// Opens `attr` for a task on any CPU, for a task on one CPU, or for all tasks on one CPU.
+    /// Kernels before 6.0 cannot count lost records, and `attr` then stops asking.
+    pub fn open(attr: &mut Attr, tid: Option<i32>, cpu: Option<u32>) -> Result<Self> {
+        let (tid, cpu) = (tid.unwrap_or(-1), cpu.map_or(-1, u32::cast_signed));
+        let open = |mut attr: Attr| {
+            // SAFETY: the kernel reads `attr.size` bytes, and at most writes that field back.
+            let fd = checked(unsafe {
+                libc::syscall(
+                    libc::SYS_perf_event_open,
+                    &raw mut attr,
+                    tid,
+                    cpu,
+                    -1,
+                    FLAG_FD_CLOEXEC,
+                )
+            })?;
+            // SAFETY: the call returned a new descriptor that nothing else owns.
+            Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+        };
+        match open(*attr) {
+            Err(Errno::INVAL) if attr.read_format & FORMAT_LOST != 0 => {
+                let read_format = attr.read_format & !FORMAT_LOST;
+                let event = open(Attr {
+                    read_format,
+                    ..*attr
+                })?;
+                attr.read_format = read_format;
+                Ok(event)
+            }
+            opened => opened,
+        }
+    }
+
+    pub fn enable(&self) -> Result<()> {
+        // SAFETY: this request takes flags by value.
+        unsafe { ioctl(self, IntegerSetter::<ENABLE>::new_usize(0)) }
+    }
+
+    /// When this returns, the hardware has stopped and its head is published.
+    pub fn disable(&self) -> Result<()> {
+        // SAFETY: this request takes flags by value.
+        unsafe { ioctl(self, IntegerSetter::<DISABLE>::new_usize(0)) }
+    }
+
+    /// Sends this event's output to the rings that `owner` has mapped.
+    pub fn set_output(&self, owner: &Self) -> Result<()> {
+        let fd = owner.0.as_raw_fd() as usize;
+        // SAFETY: this request takes a descriptor by value.
+        unsafe { ioctl(self, IntegerSetter::<SET_OUTPUT>::new_usize(fd)) }
+    }
+
+    pub fn set_filter(&self, filter: &CStr) -> Result<()> {
+        let text = filter.as_ptr().cast_mut().cast();
+        // SAFETY: this request only reads a NUL-terminated string, which outlives it.
+        unsafe { ioctl(self, IntegerSetter::<SET_FILTER>::new_pointer(text)) }
+    }
+
+    /// The number that this event's records carry.
+    pub fn id(&self) -> Result<u64> {
+        // SAFETY: this request writes one u64, whatever its number says.
+        unsafe { ioctl(self, Getter::<ID, u64>::new()) }
+    }
+
+    /// How many of this event's records the data ring has dropped; 0 if the kernel does not count.
+    pub fn lost_records(&self) -> u64 {
+        let mut value_id_lost = [0_u64; 3];
+        let read = rustix::io::read(self, value_id_lost.as_mut_bytes());
+        read.map_or(0, |_| value_id_lost[2])
+    }
+
+    /// Has the kernel send `signal` to `owner` at each of this event's wakeups.
+    pub fn signal_on_wakeup(&self, owner: Owner, signal: i32) -> Result<()> {
+        let fd = self.0.as_raw_fd();
+        let kind_and_id = match owner {
+            Owner::Thread(tid) => [0, tid],
+            Owner::Group(pgid) => [2, pgid],
+        };
+        // SAFETY: F_SETOWN_EX reads an `f_owner_ex`, which is two ints; the others take an int.
+        unsafe {
+            checked(libc::fcntl(fd, F_SETOWN_EX, &raw const kind_and_id))?;
+            checked(libc::fcntl(fd, F_SETSIG, signal))?;
+            checked(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC))?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Event {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

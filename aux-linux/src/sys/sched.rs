@@ -1,0 +1,68 @@
+//! The calling thread's scheduling class.
+
+use rustix::io::Result;
+
+use super::checked;
+
+const RESET_ON_FORK: u64 = 1;
+
+/// The kernel's `sched_attr`, in its first version.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Scheduling {
+    size: u32,
+    policy: u32,
+    flags: u64,
+    nice: i32,
+    priority: u32,
+    runtime: u64,
+    deadline: u64,
+    period: u64,
+}
+
+impl Scheduling {
+    pub fn current() -> Result<Self> {
+        let mut attr = Self::default();
+        // SAFETY: the kernel writes at most the size that we pass.
+        checked(unsafe {
+            libc::syscall(
+                libc::SYS_sched_getattr,
+                0,
+                &raw mut attr,
+                size_of::<Self>(),
+                0,
+            )
+        })?;
+        Ok(attr)
+    }
+
+    pub fn is_ordinary(&self) -> bool {
+        self.policy == libc::SCHED_OTHER as u32
+    }
+
+    /// First in, first out at `priority`. New threads and children do not inherit it.
+    pub fn real_time(self, priority: u32) -> Self {
+        let policy = libc::SCHED_FIFO as u32;
+        Self {
+            policy,
+            priority,
+            flags: RESET_ON_FORK,
+            runtime: 0,
+            ..self
+        }
+    }
+
+    /// The same share of the CPU in slices of `nanoseconds`. Since Linux 6.12 a shorter
+    /// slice runs sooner after a wakeup; older kernels ignore it.
+    pub fn with_slice(self, nanoseconds: u64) -> Self {
+        Self {
+            runtime: nanoseconds,
+            ..self
+        }
+    }
+
+    pub fn apply(mut self) -> Result<()> {
+        // SAFETY: the kernel reads `size` bytes, which it set itself, and at most writes that field.
+        checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw mut self, 0) }).map(drop)
+    }
+}
