@@ -132,7 +132,7 @@ impl<'f> Storage<'f> {
                 }
                 Err(Errno::INVAL) if self.is_direct => self.io = Io::Buffered,
                 Err(Errno::AGAIN) => {
-                    drop(poll(&mut [PollFd::new(self.file, PollFlags::OUT)], None))
+                    let _ = poll(&mut [PollFd::new(self.file, PollFlags::OUT)], None);
                 }
                 Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno.into()),

@@ -1,0 +1,3 @@
+//! `extract` and `repair` beside `cp`.
+
+pub fn run() {}

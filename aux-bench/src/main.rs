@@ -1,0 +1,28 @@
+//! Every published figure, measured beside its peer in the same run.
+
+mod desk;
+mod step;
+
+use std::process::ExitCode;
+
+/// Each suite prints its Markdown tables.
+const SUITES: &[(&str, fn())] = &[("desk", desk::run), ("step", step::run)];
+
+fn main() -> ExitCode {
+    let wanted = std::env::args().nth(1);
+    match SUITES
+        .iter()
+        .find(|(name, _)| Some(*name) == wanted.as_deref())
+    {
+        Some((_, run)) => run(),
+        None => {
+            let names: Vec<_> = SUITES.iter().map(|(name, _)| *name).collect();
+            eprintln!(
+                "usage: cargo run --release -p aux-bench -- {}",
+                names.join("|")
+            );
+            return ExitCode::from(2);
+        }
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,3 @@
+//! The `step` source beside a bare single-step loop.
+
+pub fn run() {}
