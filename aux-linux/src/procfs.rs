@@ -52,7 +52,8 @@ pub(crate) fn executable_mappings(pid: i32) -> Vec<(Mmap2, Vec<u8>)> {
         .collect()
 }
 
-fn executable_mapping(pid: u32, line: &[u8]) -> Option<(Mmap2, Vec<u8>)> {
+/// One line of a maps file, if it is executable.
+pub(crate) fn executable_mapping(pid: u32, line: &[u8]) -> Option<(Mmap2, Vec<u8>)> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let (range, access, pgoff, device, inode) = (next()?, next()?, next()?, next()?, next()?);
