@@ -1,0 +1,85 @@
+//! How the recording describes itself: as Intel PT from a PMU named `step`.
+
+use aux_core::TimeConv;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::attr::{Attr, flag, sample};
+use crate::perfdata::description::Description;
+use crate::perfdata::encode::EventDesc;
+use crate::pmu::intel_pt::IntelPt;
+use crate::pmu::{Facts, Sysfs};
+use crate::sys::cpu::timestamp_counter;
+
+/// Far above the numbers that a kernel gives its PMUs.
+const PMU_TYPE: u32 = 0x7374;
+pub(super) const EVENT_ID: u64 = 1;
+
+// The `config` bits of Intel PT's terms.
+const PT: u64 = 1 << 0;
+const TSC: u64 = 1 << 10;
+const NORETCOMP: u64 = 1 << 11;
+const BRANCH: u64 = 1 << 13;
+
+pub(super) fn attr() -> Attr {
+    let mut attr = Attr::new(PMU_TYPE);
+    attr.config = PT | TSC | NORETCOMP | BRANCH;
+    attr.sample_type |= sample::TIME | sample::CPU;
+    attr.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::TASK;
+    attr.flags |= flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC;
+    attr
+}
+
+pub(super) fn metadata() -> IntelPt {
+    IntelPt {
+        pmu_type: PMU_TYPE,
+        tsc_mask: TSC,
+        noretcomp_mask: NORETCOMP,
+        ..IntelPt::default()
+    }
+}
+
+pub(super) fn description(name: String, metadata: &IntelPt, time: TimeConv) -> Description<'_> {
+    let online = Sysfs::root().online_cpus().unwrap_or_else(|_| vec![0]);
+    Description {
+        events: vec![EventDesc {
+            attr: attr(),
+            name,
+            ids: vec![EVENT_ID],
+        }],
+        pmus: vec![(PMU_TYPE, "step".into())],
+        cpus: [online.last().map_or(0, |cpu| cpu + 1), online.len() as u32],
+        metadata,
+        facts: Facts {
+            time: Some(time),
+            ..Facts::default()
+        },
+    }
+}
+
+/// A counter for TSC packets, and its conversion to `CLOCK_MONOTONIC`.
+///
+/// It counts nanoseconds, so it needs no calibration. It starts from the real TSC, because a
+/// decoder takes the byte that the packets lack from the real TSC in each chunk's header. No
+/// two readings are equal, so trace and records have one order even on a coarse clock.
+pub(super) fn clock() -> (impl FnMut() -> u64, TimeConv) {
+    let monotonic = || {
+        let now = clock_gettime(ClockId::Monotonic);
+        now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    };
+    let mut last = timestamp_counter();
+    let zero = monotonic().wrapping_sub(last);
+    let counter = move || {
+        last = monotonic().wrapping_sub(zero).max(last + 1);
+        last
+    };
+    (
+        counter,
+        TimeConv {
+            shift: 0,
+            mult: 1,
+            zero,
+            cycles: 0,
+            mask: u64::MAX,
+        },
+    )
+}

@@ -1,0 +1,246 @@
+//! Encodes executed instructions as Intel PT packets, as a CPU tracing user code with
+//! `tsc` and `noretcomp` would.
+
+use super::instruction::{Flow, Instruction};
+
+/// A decoder can start, or recover, about this many bytes apart.
+const PSB_PERIOD: u64 = 4096;
+
+const PSB: [u8; 2] = [0x02, 0x82];
+const PSBEND: [u8; 2] = [0x02, 0x23];
+const OVF: [u8; 2] = [0x02, 0xf3];
+const MODE_64_BIT: [u8; 2] = [0x99, 0x01];
+const TSC: u8 = 0x19;
+const TIP: u8 = 0x0d;
+const TIP_PGE: u8 = 0x11;
+const TIP_PGD: u8 = 0x01;
+const FUP: u8 = 0x1d;
+
+/// A short TNT packet is a stop bit, up to six outcomes, and a zero.
+const NO_OUTCOMES: u8 = 1;
+const SIX_OUTCOMES: u8 = 1 << 6;
+
+pub(super) struct Encoder {
+    clock: Box<dyn FnMut() -> u64>,
+    /// Whole packets that have not been taken.
+    bytes: Vec<u8>,
+    /// The bytes taken so far.
+    taken: u64,
+    /// The position from which a PSB is due.
+    next_psb: u64,
+    /// The stop bit, then the outcomes that wait for a TNT packet.
+    outcomes: u8,
+    /// What the next address is compressed against.
+    last_ip: u64,
+    /// The instruction that a decoder expects next; `None` while trace is off.
+    expected: Option<u64>,
+}
+
+impl Encoder {
+    /// `clock` gives the values of TSC packets.
+    pub fn new(clock: impl FnMut() -> u64 + 'static) -> Self {
+        Self {
+            clock: Box::new(clock),
+            bytes: Vec::new(),
+            taken: 0,
+            next_psb: 0,
+            outcomes: NO_OUTCOMES,
+            last_ip: 0,
+            expected: None,
+        }
+    }
+
+    /// Notes that `instruction` completed and led to `next`.
+    pub fn executed(&mut self, instruction: &Instruction, next: u64) {
+        if self.expected != Some(instruction.address) {
+            self.pause();
+            self.sync_if_due();
+            self.timestamp();
+            self.address(TIP_PGE, instruction.address);
+        }
+        self.expected = Some(next);
+        match instruction.flow {
+            // No PSB here: only after a packet does its address name one point in the flow.
+            Flow::Plain | Flow::Slippery | Flow::Direct(_) => return,
+            Flow::Conditional { target, .. } => {
+                self.outcomes = self.outcomes << 1 | u8::from(next == target);
+                if self.outcomes >= SIX_OUTCOMES {
+                    self.flush_outcomes();
+                }
+            }
+            Flow::Indirect => self.address(TIP, next),
+            Flow::Kernel => {
+                self.timestamp();
+                self.disable();
+            }
+        }
+        self.sync_if_due();
+    }
+
+    /// Turns trace off before the next instruction, as an interrupt or a fault does.
+    pub fn pause(&mut self) {
+        if let Some(address) = self.expected {
+            self.timestamp();
+            self.address(FUP, address);
+            self.disable();
+        }
+    }
+
+    /// Says that the flow from here to the next instruction noted is unknown.
+    pub fn overflow(&mut self) {
+        self.pause();
+        self.sync_if_due();
+        self.bytes.extend(OVF);
+        // Decoders differ on whether an overflow resets address compression; a PSB does.
+        self.next_psb = 0;
+    }
+
+    /// A reading of the trace's clock.
+    pub fn now(&mut self) -> u64 {
+        (self.clock)()
+    }
+
+    /// The whole packets that wait to be taken.
+    pub fn pending(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Forgets the [`pending`](Self::pending) packets.
+    pub fn mark_taken(&mut self) {
+        self.taken += self.bytes.len() as u64;
+        self.bytes.clear();
+    }
+
+    fn disable(&mut self) {
+        self.bytes.push(TIP_PGD);
+        self.expected = None;
+    }
+
+    fn sync_if_due(&mut self) {
+        let position = self.taken + self.bytes.len() as u64;
+        if position < self.next_psb {
+            return;
+        }
+        self.next_psb = position + PSB_PERIOD;
+        self.flush_outcomes();
+        self.bytes.extend([PSB; 8].as_flattened());
+        self.last_ip = 0;
+        self.timestamp();
+        self.bytes.extend(MODE_64_BIT);
+        if let Some(address) = self.expected {
+            self.address(FUP, address);
+        }
+        self.bytes.extend(PSBEND);
+    }
+
+    fn timestamp(&mut self) {
+        self.flush_outcomes();
+        let now = self.now();
+        self.bytes.push(TSC);
+        self.bytes.extend(&now.to_le_bytes()[..7]);
+    }
+
+    /// A packet with as few bytes of `address` as differ from the last one.
+    fn address(&mut self, packet: u8, address: u64) {
+        self.flush_outcomes();
+        let sign_extends = (address << 16) as i64 >> 16 == address as i64;
+        let (form, len) = match address ^ self.last_ip {
+            0..=0xffff => (1, 2),
+            0x1_0000..=0xffff_ffff => (2, 4),
+            _ if sign_extends => (3, 6),
+            _ => (6, 8),
+        };
+        self.bytes.push(form << 5 | packet);
+        self.bytes.extend(&address.to_le_bytes()[..len]);
+        self.last_ip = address;
+    }
+
+    fn flush_outcomes(&mut self) {
+        if self.outcomes != NO_OUTCOMES {
+            self.bytes.push(self.outcomes << 1);
+            self.outcomes = NO_OUTCOMES;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIME: [u8; 8] = [0x19, 7, 6, 5, 4, 3, 2, 1];
+
+    fn at(address: u64, flow: Flow) -> Instruction {
+        Instruction {
+            address,
+            len: 2,
+            flow,
+        }
+    }
+
+    /// An encoder that has passed one plain instruction and expects 0x1002.
+    fn started() -> Encoder {
+        let mut encoder = Encoder::new(|| 0xff01_0203_0405_0607);
+        encoder.executed(&at(0x1000, Flow::Plain), 0x1002);
+        encoder
+    }
+
+    fn packets(events: impl FnOnce(&mut Encoder)) -> Vec<u8> {
+        let mut encoder = started();
+        encoder.mark_taken();
+        events(&mut encoder);
+        encoder.pending().to_vec()
+    }
+
+    #[test]
+    fn trace_opens_with_a_sync_point_and_an_enable() {
+        let sync = [&[0x02, 0x82].repeat(8)[..], &TIME, &[0x99, 1, 0x02, 0x23]].concat();
+        let expected = [&sync[..], &TIME, &[0x31, 0x00, 0x10]].concat();
+        assert_eq!(started().pending(), expected);
+    }
+
+    #[test]
+    fn outcomes_pack_six_to_a_byte_oldest_first() {
+        let bytes = packets(|encoder| {
+            let mut address = 0x1002;
+            for taken in [true, false, false, true, true, false, true] {
+                let (target, condition) = (address + 0x10, None);
+                let next = if taken { target } else { address + 2 };
+                encoder.executed(&at(address, Flow::Conditional { target, condition }), next);
+                address = next;
+            }
+            encoder.executed(&at(address, Flow::Kernel), address + 2);
+        });
+        assert_eq!(bytes, [&[0b1100_1100, 0b110][..], &TIME, &[0x01]].concat());
+    }
+
+    #[test]
+    fn addresses_keep_only_the_bytes_that_changed() {
+        for (target, expected) in [
+            (0x2345, &[0x2d, 0x45, 0x23][..]),
+            (0x1_2345, &[0x4d, 0x45, 0x23, 1, 0]),
+            (0x7f00_0000_0001, &[0x6d, 1, 0, 0, 0, 0, 0x7f]),
+            (0xffff_ffff_ff60_0000, &[0x6d, 0, 0, 0x60, 0xff, 0xff, 0xff]),
+            (0x80_0000_0000_0001, &[0xcd, 1, 0, 0, 0, 0, 0, 0x80, 0]),
+        ] {
+            let jump = at(0x1002, Flow::Indirect);
+            assert_eq!(packets(|encoder| encoder.executed(&jump, target)), expected);
+        }
+    }
+
+    #[test]
+    fn a_diversion_names_the_instruction_that_did_not_run() {
+        let bytes = packets(|encoder| encoder.executed(&at(0x3000, Flow::Plain), 0x3002));
+        let (off, on) = ([0x3d, 0x02, 0x10, 0x01], [0x31, 0x00, 0x30]);
+        assert_eq!(bytes, [&TIME[..], &off, &TIME, &on].concat());
+    }
+
+    #[test]
+    fn sync_points_recur_and_carry_the_address() {
+        let bytes = packets(|encoder| {
+            (0..3000).for_each(|_| encoder.executed(&at(0x1002, Flow::Indirect), 0x1002));
+        });
+        let sync = [&PSB[..], &TIME, &[0x99, 1, 0x3d, 0x02, 0x10, 0x02, 0x23]].concat();
+        let found = bytes.windows(sync.len()).filter(|window| *window == sync);
+        assert_eq!(found.count(), 2);
+    }
+}
