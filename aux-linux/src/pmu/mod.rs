@@ -1,7 +1,10 @@
 //! From an event as typed to the attrs that open it. One file per kind of PMU.
 
+pub(crate) mod cs_etm;
 mod device;
 pub(crate) mod intel_pt;
+mod sink;
+mod spe;
 mod syntax;
 mod sysfs;
 #[cfg(test)]
@@ -13,7 +16,7 @@ pub(crate) use syntax::{EventSpec, number};
 pub(crate) use sysfs::Sysfs;
 
 use crate::attr::Attr;
-use crate::{Error, Result, diagnosis};
+use crate::{Error, Result, cpus, diagnosis};
 
 /// Where an event will be opened.
 #[derive(Clone, Copy)]
@@ -84,7 +87,11 @@ pub(crate) struct Facts {
 type Configure = fn(&Sysfs, &EventSpec, Scope) -> Result<Configured>;
 
 /// Each kind of trace PMU, by how its name starts, in order of preference.
-const FAMILIES: &[(&str, Configure)] = &[("intel_pt", intel_pt::configure)];
+const FAMILIES: &[(&str, Configure)] = &[
+    ("intel_pt", intel_pt::configure),
+    ("cs_etm", cs_etm::configure),
+    ("arm_spe", spe::configure),
+];
 
 /// The trace PMUs of this machine, the default first.
 pub(crate) fn discover(sysfs: &Sysfs) -> Vec<String> {
@@ -116,10 +123,9 @@ pub(crate) fn configure(sysfs: &Sysfs, event: Option<&str>, scope: Scope) -> Res
     let family = FAMILIES
         .iter()
         .find(|(prefix, _)| spec.pmu.starts_with(prefix));
-    // `arm_spe` stands for every `arm_spe_N`.
-    let exists = |name: &String| name == &spec.pmu || name.starts_with(&format!("{}_", spec.pmu));
+    let exists = present.iter().any(|name| spec.selects(name));
     let mut configured = match family {
-        Some((_, configure)) if present.iter().any(exists) => configure(sysfs, &spec, scope)?,
+        Some((_, configure)) if exists => configure(sysfs, &spec, scope)?,
         _ if present.is_empty() => return Err(diagnosis::no_trace_pmu(sysfs, Some(&spec.pmu))),
         _ => {
             return Err(Error::usage(format!(
@@ -145,4 +151,11 @@ fn refuse_sink(spec: &EventSpec) -> Result<()> {
         ))),
         None => Ok(()),
     }
+}
+
+/// The note that lists those of `wanted` that are not `covered`, if there are any.
+fn uncovered(wanted: &[u32], covered: &[u32], why: &str) -> Option<String> {
+    let mut rest = wanted.to_vec();
+    rest.retain(|cpu| !covered.contains(cpu));
+    (!rest.is_empty()).then(|| format!("not tracing CPU {}: {why}", cpus::List(&rest)))
 }

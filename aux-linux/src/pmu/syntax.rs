@@ -76,6 +76,12 @@ impl EventSpec {
         Ok(spec)
     }
 
+    /// Whether this event is for the PMU `name`. `arm_spe` stands for every `arm_spe_N`.
+    pub fn selects(&self, name: &str) -> bool {
+        let rest = name.strip_prefix(&self.pmu);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    }
+
     /// Whether the user wrote this term, with any value.
     pub fn sets(&self, term: &str) -> bool {
         self.terms.iter().any(|(name, _)| name == term)

@@ -40,6 +40,13 @@ impl Sysfs {
             .ok_or_else(|| self.missing(file))
     }
 
+    /// Under the root: an Arm CPU's model, as perf's CPUID feature holds it.
+    pub fn midr(&self, cpu: u32) -> Option<String> {
+        self.text(&format!(
+            "devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"
+        ))
+    }
+
     /// The names in this folder, sorted.
     pub fn entries(&self) -> Vec<String> {
         let mut names = Vec::new();

@@ -1,0 +1,277 @@
+//! CoreSight ETM and ETE: perf's defaults and checks, and what its decoder needs.
+
+use std::collections::BTreeSet;
+
+use aux_core::Driver;
+
+use super::sink::{self, Probe};
+use super::{Configured, Device, EventSpec, Facts, Metadata, Scope, Switches, Sysfs, Unit};
+use crate::attr::{Attr, sample};
+use crate::perfdata::layout::auxtrace_type;
+use crate::{Error, ErrorKind, Result, cpus};
+
+pub(crate) const ETM3_MAGIC: u64 = u64::from_ne_bytes([0x30; 8]);
+pub(crate) const ETM4_MAGIC: u64 = u64::from_ne_bytes([0x40; 8]);
+pub(crate) const ETE_MAGIC: u64 = u64::from_ne_bytes([0x50; 8]);
+
+/// The newest header version that perf 6.1 reads. Later ones keep its layout.
+pub(crate) const STORED_VERSION: u64 = 1;
+
+/// The ids that the formatter's protocol leaves to tracers.
+pub(crate) const VALID_IDS: std::ops::Range<u8> = 1..0x70;
+
+/// Where perf's decoder looks for `timestamp`, even if the kernel has moved the term.
+const DECODER_TIMESTAMP: u64 = 1 << 28;
+
+/// The bits of TRCCONFIGR that each term sets.
+const TRCCONFIGR: [(&str, u64); 6] = [
+    ("branch_broadcast", 1 << 3),
+    ("cycacc", 1 << 4),
+    ("contextid1", 1 << 6),
+    ("contextid2", 1 << 7 | 1 << 15),
+    ("timestamp", 1 << 11),
+    ("retstack", 1 << 12),
+];
+
+const ETM3_FILES: [&str; 2] = ["mgmt/etmccer", "mgmt/etmidr"];
+const ETM4_FILES: [&str; 5] = [
+    "trcidr/trcidr0",
+    "trcidr/trcidr1",
+    "trcidr/trcidr2",
+    "trcidr/trcidr8",
+    "mgmt/trcauthstatus",
+];
+/// The low half of an ETE's TRCDEVARCH.
+const ETE_ARCHITECTURE: u64 = 0x5a13;
+
+/// One CPU's trace unit.
+struct Tracer {
+    cpu: u32,
+    magic: u64,
+    /// What the header holds after the configuration and the trace id.
+    registers: Vec<u64>,
+}
+
+struct CoreSight {
+    pmu_type: u32,
+    /// The configuration as ETMv3 takes it, and as later tracers do.
+    etmcr: u64,
+    trcconfigr: u64,
+    tracers: Vec<Tracer>,
+    midr: Option<String>,
+}
+
+pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result<Configured> {
+    configure_with(sysfs, spec, scope, sink::kernel_finds_path)
+}
+
+pub(super) fn configure_with(
+    sysfs: &Sysfs,
+    spec: &EventSpec,
+    scope: Scope,
+    probe: Probe,
+) -> Result<Configured> {
+    let pmu = Device::open(sysfs, &spec.pmu)?;
+    let mut attr = Attr::new(pmu.kind);
+    // The kernel's record of a trace id says whose it is only through this.
+    attr.sample_type |= sample::CPU;
+    pmu.apply(&mut attr, spec)?;
+
+    let mut tracers = Vec::new();
+    for &cpu in scope.cpus {
+        tracers.extend(Tracer::read(&pmu.files, cpu)?);
+    }
+    let equipped: Vec<u32> = tracers.iter().map(|tracer| tracer.cpu).collect();
+    if equipped.is_empty() {
+        let message = format!(
+            "cs_etm: there is no tracer on CPU {}; choose other CPUs, or modprobe coresight-etm4x",
+            cpus::List(scope.cpus)
+        );
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let mut notes = Vec::new();
+    notes.extend(super::uncovered(scope.cpus, &equipped, "no tracer"));
+
+    let sinks = sink::Sinks::choose(&pmu, spec, &mut attr)?;
+    let covered = sinks.covered(&attr, &equipped, scope.per_cpu, probe, &mut notes);
+    tracers.retain(|tracer| covered.contains(&tracer.cpu));
+    check(&pmu, &attr, &tracers)?;
+    if scope.per_cpu {
+        add_defaults(&pmu, spec, &mut attr, &tracers, &mut notes)?;
+    }
+    if pmu.get(&attr, "timestamp")? != 0 {
+        attr.config |= DECODER_TIMESTAMP;
+    }
+
+    let mut trcconfigr = 0;
+    for (term, bits) in TRCCONFIGR {
+        trcconfigr |= if is_on(&pmu, &attr, term)? { bits } else { 0 };
+    }
+    let shared = covered.iter().any(|&cpu| !sinks.is_trbe(cpu));
+    Ok(Configured {
+        driver: if shared { Driver::Etr } else { Driver::Trbe },
+        switches: Switches::Traced,
+        filter_slots: pmu.filter_slots()?,
+        notes,
+        metadata: Box::new(CoreSight {
+            pmu_type: pmu.kind,
+            etmcr: attr.config,
+            trcconfigr,
+            tracers,
+            midr: sysfs.midr(covered[0]),
+        }),
+        units: vec![Unit {
+            pmu: pmu.name,
+            name: spec.name.clone(),
+            attr,
+            cpus: covered,
+        }],
+    })
+}
+
+fn is_on(pmu: &Device, attr: &Attr, term: &str) -> Result<bool> {
+    // Before Linux 5.12 there was one context id, which had no number.
+    let unnumbered = term == "contextid1" && pmu.field(term)?.is_none();
+    Ok(pmu.get(attr, if unnumbered { "contextid" } else { term })? != 0)
+}
+
+/// The first term of `attr` that some tracers lack, with their CPUs.
+fn unsupported(pmu: &Device, attr: &Attr, tracers: &[Tracer]) -> Result<Option<(String, String)>> {
+    for (term, _) in TRCCONFIGR {
+        let lacking = tracers.iter().filter(|tracer| !tracer.supports(term));
+        let lacking: Vec<u32> = lacking.map(|tracer| tracer.cpu).collect();
+        if !lacking.is_empty() && is_on(pmu, attr, term)? {
+            return Ok(Some((term.into(), cpus::List(&lacking).to_string())));
+        }
+    }
+    Ok(None)
+}
+
+fn check(pmu: &Device, attr: &Attr, tracers: &[Tracer]) -> Result<()> {
+    match unsupported(pmu, attr, tracers)? {
+        Some((term, cpus)) => Err(Error::usage(format!(
+            "cs_etm: the tracer of CPU {cpus} does not support {term}; remove the term, or choose other CPUs"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Turns on what tells a CPU's tasks apart. perf gives up where a tracer lacks one; we go on without.
+fn add_defaults(
+    pmu: &Device,
+    spec: &EventSpec,
+    attr: &mut Attr,
+    tracers: &[Tracer],
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    for term in ["timestamp", "contextid"] {
+        let named = spec.terms.iter().any(|(name, _)| name.starts_with(term));
+        if named || pmu.field(term)?.is_none() || pmu.get(attr, term)? != 0 {
+            continue;
+        }
+        let mut with_term = *attr;
+        pmu.set(&mut with_term, term, 1)?;
+        match unsupported(pmu, &with_term, tracers)? {
+            None => *attr = with_term,
+            Some((_, cpus)) => notes.push(format!(
+                "recording without {term}, which the tracer of CPU {cpus} lacks, so perf may confuse tasks; consider --per-thread"
+            )),
+        }
+    }
+    Ok(())
+}
+
+impl Tracer {
+    /// `None` if the CPU has none.
+    fn read(pmu: &Sysfs, cpu: u32) -> Result<Option<Self>> {
+        let folder = pmu.folder(&format!("cpu{cpu}"));
+        if !folder.path().exists() {
+            return Ok(None);
+        }
+        let architecture = folder.hex("mgmt/trcdevarch")?;
+        let ete = architecture.filter(|value| value & 0xffff == ETE_ARCHITECTURE);
+        let (magic, files) = match ete {
+            Some(_) => (ETE_MAGIC, &ETM4_FILES[..]),
+            None if folder.text(ETM4_FILES[0]).is_some() => (ETM4_MAGIC, &ETM4_FILES[..]),
+            None => (ETM3_MAGIC, &ETM3_FILES[..]),
+        };
+        let mut registers = Vec::new();
+        for file in files {
+            registers.push(folder.hex(file)?.ok_or_else(|| folder.missing(file))?);
+        }
+        registers.extend(ete);
+        if magic != ETM3_MAGIC {
+            let source = folder.parsed("ts_source", |text| text.parse::<i64>().ok())?;
+            registers.push(source.unwrap_or(-1).cast_unsigned());
+        }
+        Ok(Some(Self {
+            cpu,
+            magic,
+            registers,
+        }))
+    }
+
+    fn supports(&self, term: &str) -> bool {
+        // An ETMv3 has neither register, and perf decodes none of these terms for it.
+        let (idr0, idr2) = match self.registers[..] {
+            [idr0, _, idr2, ..] => (idr0, idr2),
+            _ => (0, 0),
+        };
+        match term {
+            "branch_broadcast" => idr0 >> 5 & 1 != 0,
+            "timestamp" => idr0 >> 24 & 0x1f != 0,
+            "contextid1" => idr2 >> 5 & 0x1f == 4,
+            "contextid2" => idr2 >> 29 & 3 != 0 && idr2 >> 10 & 0x1f >= 4,
+            _ => true,
+        }
+    }
+}
+
+impl CoreSight {
+    /// Each tracer's id: the one that the kernel reported, or else the one that kernels
+    /// which report none use. perf 6.1 refuses repeats, so those get a free id.
+    fn trace_ids(&self, reported: &[(u32, u64)]) -> Vec<u8> {
+        let mut taken = BTreeSet::new();
+        let mut ids = vec![None; self.tracers.len()];
+        let mut assign = |choose: &dyn Fn(u32, &BTreeSet<u8>) -> Option<u8>| {
+            for (id, tracer) in ids.iter_mut().zip(&self.tracers) {
+                *id = id.or_else(|| choose(tracer.cpu, &taken).filter(|id| taken.insert(*id)));
+            }
+        };
+        assign(&|cpu, _| Some(reported.iter().find(|(owner, _)| *owner == cpu)?.1 as u8));
+        assign(&|cpu, _| Some(customary_id(cpu)));
+        assign(&|_, taken| { VALID_IDS }.find(|id| !taken.contains(id)));
+        let ids = ids.iter().zip(&self.tracers);
+        ids.map(|(id, tracer)| id.unwrap_or(customary_id(tracer.cpu)))
+            .collect()
+    }
+}
+
+fn customary_id(cpu: u32) -> u8 {
+    0x10 + 2 * (cpu % 48) as u8
+}
+
+impl Metadata for CoreSight {
+    fn auxtrace_info(&self, facts: &Facts) -> (u32, Vec<u64>) {
+        let mut words = vec![
+            STORED_VERSION,
+            u64::from(self.pmu_type) << 32 | self.tracers.len() as u64,
+            facts.snapshot.into(),
+        ];
+        for (tracer, id) in self.tracers.iter().zip(self.trace_ids(&facts.hardware_ids)) {
+            let configuration = match tracer.magic {
+                ETM3_MAGIC => self.etmcr,
+                _ => self.trcconfigr,
+            };
+            let count = 2 + tracer.registers.len() as u64;
+            words.extend([tracer.magic, tracer.cpu.into(), count]);
+            words.extend([configuration, id.into()]);
+            words.extend(&tracer.registers);
+        }
+        (auxtrace_type::CS_ETM, words)
+    }
+
+    fn cpuid(&self) -> Option<String> {
+        self.midr.clone()
+    }
+}

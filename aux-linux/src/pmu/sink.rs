@@ -1,0 +1,101 @@
+//! CoreSight's sinks: which one an event uses, and which CPUs can reach it.
+
+use aux_core::Driver;
+use rustix::io::Errno;
+use rustix::param::page_size;
+
+use super::{Device, EventSpec, uncovered};
+use crate::attr::Attr;
+use crate::plan::{Machine, RingSizes};
+use crate::sys::event::Event;
+use crate::sys::mapping::{MapError, Rings};
+use crate::{Error, Result};
+
+/// Whether an event's trace can get from a CPU to a sink.
+pub(super) type Probe = fn(&Attr, u32) -> bool;
+
+pub(super) struct Sinks {
+    names: Vec<String>,
+    /// `None` leaves the choice to the kernel, which prefers a CPU's own TRBE.
+    chosen: Option<String>,
+}
+
+impl Sinks {
+    /// Puts the sink that `spec` names in `attr`, which may already hold one by its id.
+    pub fn choose(pmu: &Device, spec: &EventSpec, attr: &mut Attr) -> Result<Self> {
+        let folder = pmu.files.folder("sinks");
+        let names = folder.entries();
+        let id = pmu.get(attr, "sinkid")?;
+        let wanted = match &spec.sink {
+            Some(name) => format!("{name:?}"),
+            None => format!("with the id {id:#x}"),
+        };
+        let mut chosen = None;
+        for name in &names {
+            let its_id = folder.hex(name)?.unwrap_or(0);
+            if spec.sink.as_ref().map_or(id == its_id, |sink| sink == name) {
+                pmu.set(attr, "sinkid", its_id)?;
+                chosen = Some(name.clone());
+            }
+        }
+        if chosen.is_none() && (spec.sink.is_some() || id != 0) {
+            return Err(Error::usage(match names.is_empty() {
+                true => format!(
+                    "cs_etm has no sink {wanted}, nor any other; modprobe coresight-tmc or coresight-trbe"
+                ),
+                false => format!(
+                    "cs_etm has no sink {wanted}; the choices are {}",
+                    names.join(", ")
+                ),
+            }));
+        }
+        Ok(Self { names, chosen })
+    }
+
+    /// Whether the trace of `cpu` goes to a TRBE, and not to a shared sink.
+    pub fn is_trbe(&self, cpu: u32) -> bool {
+        match &self.chosen {
+            Some(name) => name.starts_with("trbe"),
+            None => self.names.contains(&format!("trbe{cpu}")),
+        }
+    }
+
+    /// Those of `cpus` whose trace will arrive, with a note on the rest. If no CPU has a
+    /// path, all are kept, so that mapping the ring fails with the kernel's own error.
+    pub fn covered(
+        &self,
+        attr: &Attr,
+        cpus: &[u32],
+        per_cpu: bool,
+        probe: Probe,
+        notes: &mut Vec<String>,
+    ) -> Vec<u32> {
+        let mut covered = cpus.to_vec();
+        covered.retain(|&cpu| cpus.len() == 1 || probe(attr, cpu));
+        let Some(&first) = covered.first() else {
+            return cpus.to_vec();
+        };
+        let sink = self.chosen.as_deref().unwrap_or("a sink");
+        notes.extend(uncovered(cpus, &covered, &format!("no path to {sink}")));
+        if !per_cpu {
+            let reaching = covered.clone();
+            covered.retain(|&cpu| self.is_trbe(cpu) == self.is_trbe(first));
+            let why = "a thread's ring takes one kind of sink; name one with @, or record per CPU";
+            notes.extend(uncovered(&reaching, &covered, why));
+        }
+        covered
+    }
+}
+
+/// Asks the kernel, by mapping a small ring: a thread's event would be silent on a CPU
+/// with no path. Any other failure is left for the recording itself to meet and explain.
+pub(super) fn kernel_finds_path(attr: &Attr, cpu: u32) -> bool {
+    let page = page_size() as u64;
+    let sizes = RingSizes::default().data_bytes(page).aux_bytes(4 * page);
+    let plan = Machine::current().and_then(|machine| machine.plan(Driver::Trbe, 1, sizes, false));
+    let (Ok(plan), Ok(event)) = (plan, Event::open(&mut { *attr }, Some(0), Some(cpu))) else {
+        return true;
+    };
+    let refusal = Rings::map(&event, &plan, Driver::Trbe, false).err();
+    !matches!(refusal, Some(MapError::Aux(Errno::NOMEM)))
+}
