@@ -1,12 +1,25 @@
 //! Every published figure, measured beside its peer in the same run.
 
+mod chart;
+mod data_ring;
 mod desk;
+mod drain;
+mod lab;
+mod ring;
 mod step;
+mod timing;
 
 use std::process::ExitCode;
 
 /// Each suite prints its Markdown tables.
-const SUITES: &[(&str, fn())] = &[("desk", desk::run), ("step", step::run)];
+const SUITES: &[(&str, fn())] = &[
+    ("lab", lab::run),
+    ("drain", drain::run),
+    ("ring", ring::run),
+    ("data-ring", data_ring::run),
+    ("desk", desk::run),
+    ("step", step::run),
+];
 
 fn main() -> ExitCode {
     let wanted = std::env::args().nth(1);

@@ -37,5 +37,8 @@ pub use aux_core;
 #[doc(hidden)]
 pub use cli::main as cli_main;
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "unstable-harness")]
+#[doc(hidden)]
+pub use pipeline::harness;
 pub use record::{Recorder, Summary};
 pub use tracer::{Trace, Tracer};

@@ -6,13 +6,13 @@
 mod binaries;
 mod catalog;
 mod drain;
+#[cfg(feature = "unstable-harness")]
+pub mod harness;
 mod lane;
 mod output;
 mod progress;
 mod staging;
 mod storage;
-#[cfg(test)]
-mod tests;
 mod writer;
 
 use std::path::{Path, PathBuf};

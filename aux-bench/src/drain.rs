@@ -1,0 +1,252 @@
+//! The drain and the writer, natively, with the Intel PT model producing on the other core.
+
+use std::fs::{self, File};
+use std::hint::black_box;
+use std::io::{Seek, Write};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use aux_core::model::{Config, Hardware, Model};
+use aux_core::{AuxFlags, Consumer, Ring};
+use aux_linux::harness::{self, Setup};
+use aux_tests::host;
+use rustix::time::ClockId;
+
+use crate::timing::{cpu_time, medians, table};
+
+const GIB: usize = 1 << 30;
+const PAGE: usize = 4096;
+const ONE_LANE: Setup = Setup {
+    lanes: 1,
+    staging_bytes: None,
+    max_bytes: None,
+    direct: None,
+    sync: false,
+};
+
+/// Has the model write `total` bytes through a ring, and calls `read` at each wakeup. The model
+/// waits for a slow reader, so all of them arrive. Returns the model's CPU time.
+fn feed(ring_bytes: usize, total: usize, mut read: impl FnMut(&mut Consumer)) -> Duration {
+    let mut memory = vec![1; ring_bytes];
+    let mut ring: Ring = Ring::new(&mut memory)
+        .unwrap()
+        .with_tail_alignment(PAGE)
+        .unwrap();
+    let (producer, mut consumer) = ring.split();
+    let watermark = ring_bytes / 4;
+    let mut model = Model::new(Config::new(Hardware::IntelPt, PAGE, watermark), producer).unwrap();
+    let (reader, woken) = (thread::current(), AtomicBool::new(false));
+    let trace = vec![0x5a; watermark];
+    thread::scope(|scope| {
+        let producing = scope.spawn(|| {
+            let _ = model.start();
+            for _ in 0..total / watermark {
+                assert_eq!(model.trace(&trace).taken, watermark);
+                while woken.swap(true, SeqCst) {
+                    std::hint::spin_loop();
+                }
+                reader.unpark();
+            }
+            cpu_time(ClockId::ThreadCPUTime)
+        });
+        for _ in 0..total / watermark {
+            while !woken.load(SeqCst) {
+                thread::park();
+            }
+            read(&mut consumer);
+            woken.store(false, SeqCst);
+        }
+        producing.join().unwrap()
+    })
+}
+
+/// Runs `work` with a data ring that stays empty.
+fn with_data_ring<T>(work: impl FnOnce(&mut Consumer) -> T) -> T {
+    let mut memory = [0; PAGE];
+    work(&mut Ring::new(&mut memory).unwrap().split().1)
+}
+
+/// Records `total` bytes to `output`. Returns the time spent in the drain, and the model's CPU time.
+fn record(output: &Path, setup: Setup, ring_bytes: usize, total: usize) -> (Duration, Duration) {
+    let (mut draining, mut model) = (Duration::ZERO, Duration::ZERO);
+    let summary = harness::record(output, setup, |drain| {
+        let mut checkpointed = Instant::now();
+        model = with_data_ring(|data| {
+            feed(ring_bytes, total, |aux| {
+                let started = Instant::now();
+                drain.drain(0, data, aux);
+                draining += started.elapsed();
+                if started - checkpointed > Duration::from_millis(200) {
+                    drain.checkpoint();
+                    checkpointed = started;
+                }
+            })
+        });
+    });
+    assert_eq!(summary.unwrap().trace_bytes(), total as u64);
+    (draining, model)
+}
+
+fn copy_rate() {
+    table(&["Ring", "Ring to staging, GiB/s", "`memcpy`, GiB/s", "Ratio"]);
+    for ring in [128 << 10, 1 << 20, 4 << 20] {
+        let mut ours = || {
+            1.0 / record(Path::new("/dev/null"), ONE_LANE, ring, GIB)
+                .0
+                .as_secs_f64()
+        };
+        let mut plain = || {
+            let (mut copy, mut copying) = (Vec::with_capacity(ring), Duration::ZERO);
+            feed(ring, GIB, |aux| {
+                let grant = aux.grant().unwrap();
+                let started = Instant::now();
+                copy.clear();
+                grant
+                    .slices()
+                    .iter()
+                    .for_each(|slice| copy.extend_from_slice(slice));
+                black_box(&copy);
+                copying += started.elapsed();
+                grant.release();
+            });
+            1.0 / copying.as_secs_f64()
+        };
+        let [ours, plain] = medians(7, [&mut ours, &mut plain]);
+        println!(
+            "| {} KiB | {ours:.1} | {plain:.1} | {:.2} |",
+            ring >> 10,
+            ours / plain
+        );
+    }
+}
+
+/// The system calls that perf makes for each chunk, straight from the ring.
+fn write_like_perf(output: &Path, ring_bytes: usize) -> Duration {
+    let mut file = File::create(output).unwrap();
+    feed(ring_bytes, GIB, |aux| {
+        let grant = aux.grant().unwrap();
+        if !grant.is_empty() {
+            black_box(file.stream_position().unwrap());
+            file.write_all(&[0; 48]).unwrap();
+            grant
+                .slices()
+                .iter()
+                .for_each(|slice| file.write_all(slice).unwrap());
+        }
+        grant.release();
+    })
+}
+
+fn cpu_to_disk() {
+    let folder = tempfile::tempdir_in(host::root().join("target")).unwrap();
+    let path = folder.path().join("perf.data");
+    let cost = |write: &dyn Fn() -> Duration| {
+        let before = cpu_time(ClockId::ProcessCPUTime);
+        let model = write();
+        File::open(&path).unwrap().sync_all().unwrap();
+        let used = cpu_time(ClockId::ProcessCPUTime) - before - model;
+        fs::remove_file(&path).unwrap();
+        used.as_secs_f64() * 1000.0
+    };
+    let ours = |direct| cost(&|| record(&path, Setup { direct, ..ONE_LANE }, 128 << 10, GIB).1);
+    let mut perfs = || cost(&|| write_like_perf(&path, 128 << 10));
+    let costs = medians(
+        5,
+        [
+            &mut perfs,
+            &mut || ours(None),
+            &mut || ours(Some(true)),
+            &mut || ours(Some(false)),
+        ],
+    );
+    table(&["Writer", "CPU ms for 1 GiB, synced", "Ratio"]);
+    for (writer, cost) in [
+        "a loop like perf's",
+        "`--io auto`",
+        "`--io direct`",
+        "`--io buffered`",
+    ]
+    .iter()
+    .zip(costs)
+    {
+        println!("| {writer} | {cost:.0} | {:.2} |", cost / costs[0]);
+    }
+}
+
+/// Drains `laps` pages from each of `rings` rings. Returns the CPU milliseconds and the peak memory in KiB.
+fn many_rings(rings: usize, laps: usize) -> (f64, u64) {
+    let folder = tempfile::tempdir_in(host::root().join("target")).unwrap();
+    // This resets the peak.
+    fs::write("/proc/self/clear_refs", "5").unwrap();
+    let mut memory = vec![1; rings * 8 * PAGE];
+    let mut rings: Vec<Ring> = memory
+        .chunks_mut(8 * PAGE)
+        .map(|memory| Ring::new(memory).unwrap())
+        .collect();
+    let mut ends: Vec<_> = rings.iter_mut().map(Ring::split).collect();
+    let before = cpu_time(ClockId::ProcessCPUTime);
+    let setup = Setup {
+        lanes: ends.len() as u32,
+        direct: Some(true),
+        ..ONE_LANE
+    };
+    let summary = harness::record(&folder.path().join("perf.data"), setup, |drain| {
+        with_data_ring(|data| {
+            for turn in 0..laps * ends.len() {
+                let lane = turn % ends.len();
+                let (producer, aux) = &mut ends[lane];
+                producer.begin().unwrap().end(PAGE, AuxFlags::NONE).unwrap();
+                drain.drain(lane, data, aux);
+            }
+        });
+    });
+    assert_eq!(summary.unwrap().chunks(), (laps * ends.len()) as u64);
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    });
+    (
+        (cpu_time(ClockId::ProcessCPUTime) - before).as_secs_f64() * 1000.0,
+        peak.unwrap(),
+    )
+}
+
+fn scaling() {
+    table(&[
+        "Rings",
+        "MiB from each",
+        "CPU ms",
+        "Ratio",
+        "Peak memory, KiB",
+    ]);
+    let mut first = None;
+    for (rings, laps) in [(8, 4096), (8, 40_960), (80, 4096)] {
+        let mut peak = 0;
+        let [time] = medians(
+            3,
+            [&mut || {
+                let time;
+                (time, peak) = many_rings(rings, laps);
+                time
+            }],
+        );
+        let ratio = time / *first.get_or_insert(time);
+        println!(
+            "| {rings} | {} | {time:.0} | {ratio:.1} | {peak} |",
+            (laps * PAGE) >> 20
+        );
+    }
+}
+
+pub fn run() {
+    scaling();
+    copy_rate();
+    cpu_to_disk();
+}

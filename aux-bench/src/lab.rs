@@ -1,0 +1,115 @@
+//! Loss and cost beside `perf record`, on a real kernel whose one CPU runs an instruction a nanosecond.
+
+use std::fs;
+
+use aux_tests::host;
+use aux_tests::lab::{Cpus, Guest, Kernel, Machine, User};
+
+use crate::chart;
+use crate::timing::table;
+
+const MODULE: &str = "rate=200000000";
+const PERF: &str = "perf record -N -B --no-bpf-event";
+const RINGS_KIB: [u32; 4] = [32, 128, 1024, 4096];
+
+/// The name, the shell line with `RECORD` in it, and the output.
+const CASES: [(&str, &str); 3] = [
+    ("quiet", "RECORD -o perf.data -- functions 40"),
+    // The neighbours start with the workload, so that a slow start-up is not made slower still.
+    (
+        "busy",
+        "mkfifo go; for i in 1 2; do (: <go; exec spin) & done; \
+         RECORD -o perf.data -- sh -c ': >go; functions 40; killall spin'",
+    ),
+    (
+        "stall",
+        "RECORD -o - -- functions 40 | stall 1024 10 >/dev/null",
+    ),
+];
+
+const RIVALS: [(&str, User, &str); 5] = [
+    ("aux-linux", User::Unprivileged, "aux-linux record"),
+    ("perf", User::Unprivileged, PERF),
+    ("aux-linux as root", User::Root, "aux-linux record"),
+    (
+        "perf as root, `-r 1`",
+        User::Root,
+        "perf record -N -B --no-bpf-event -r 1",
+    ),
+    (
+        "aux-linux `--lossless --staging 256K`",
+        User::Unprivileged,
+        "aux-linux record --lossless --staging 256K",
+    ),
+];
+
+fn guest() -> Guest {
+    static RECORDER: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
+    let recorder = RECORDER.get_or_init(|| host::cargo_build(&["--release", "-p", "aux-linux"]));
+    let mut guest = Machine(Kernel::X86_6_12, Cpus::Counted).guest(MODULE);
+    guest.install(recorder);
+    guest
+}
+
+/// The share of the offered trace that reached a ring, and the truncations, by the module's own count.
+fn kept(user: User, script: &str) -> (f64, u64) {
+    let mut guest = guest();
+    guest.run(user, script).ok();
+    let counters = guest.counters();
+    (
+        100.0 * counters.written as f64 / counters.offered as f64,
+        counters.truncations,
+    )
+}
+
+pub fn run() {
+    table(&[&["Case", "AUX ring"][..], &RIVALS.map(|(name, ..)| name)].concat());
+    let mut panels = Vec::new();
+    for (case, script) in CASES {
+        let mut lines = RIVALS.map(|(name, ..)| (name.replace('`', ""), Vec::new()));
+        for ring in RINGS_KIB {
+            print!("| {case} | {ring} KiB |");
+            for ((_, user, record), (_, points)) in RIVALS.iter().zip(&mut lines) {
+                let record = format!("{record} -e intel_pt//u -m 256K,{ring}K");
+                let (percent, truncations) = kept(*user, &script.replace("RECORD", &record));
+                print!(" {:.1}%, {truncations} |", (percent * 10.0).floor() / 10.0);
+                points.push((ring, percent));
+            }
+            println!();
+        }
+        panels.push((case, lines[..4].to_vec()));
+    }
+    fs::write(host::root().join("docs/kept.svg"), chart::kept(&panels)).unwrap();
+    costs();
+}
+
+fn costs() {
+    let meter = |record: &str, command: &str, key: &str| {
+        let script = format!("meter {record} -q -e intel_pt//u -m 256K,128K -- {command}");
+        let output = guest().user(&script).ok();
+        let line = output.stderr.lines().last().unwrap();
+        serde_json::from_str::<serde_json::Value>(line).unwrap()[key]
+            .as_f64()
+            .unwrap()
+            / 1000.0
+    };
+    table(&["Cost", "aux-linux", "perf", "Ratio"]);
+    for (cost, command, key) in [
+        (
+            "millions of instructions to record an empty program",
+            "true",
+            "cpu_us",
+        ),
+        (
+            "peak memory in thousands of KiB, quiet",
+            "functions 40",
+            "peak_kib",
+        ),
+    ] {
+        let [ours, perfs] = ["aux-linux record", PERF].map(|record| meter(record, command, key));
+        println!(
+            "| {cost} | {ours:.1} | {perfs:.1} | 1/{:.1} |",
+            perfs / ours
+        );
+    }
+}
