@@ -29,6 +29,8 @@ pub mod plan;
 mod pmu;
 mod procfs;
 mod record;
+#[cfg(all(feature = "step", target_arch = "x86_64"))]
+mod step;
 mod sys;
 mod tracer;
 

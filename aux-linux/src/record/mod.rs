@@ -25,8 +25,9 @@ pub use summary::Summary;
 #[cfg(feature = "cli")]
 pub(crate) use {options::Snapshots, summary::Hardware};
 
-use crate::Result;
 use crate::plan::RingSizes;
+use crate::pmu::EventSpec;
+use crate::{Error, ErrorKind, Result};
 
 /// Records a command, with its threads and children, to a file that perf decodes.
 ///
@@ -85,5 +86,13 @@ impl Recorder {
 }
 
 pub(crate) fn record(options: &Options) -> Result<Summary> {
-    hardware::record(options)
+    match options.event.as_deref().map(EventSpec::parse).transpose()? {
+        #[cfg(all(feature = "step", target_arch = "x86_64"))]
+        Some(spec) if spec.pmu == "step" => crate::step::record(spec, options),
+        Some(spec) if spec.pmu == "step" => Err(Error::new(
+            ErrorKind::Unsupported,
+            "this build has no step//, which needs x86-64 and the cargo feature `step`",
+        )),
+        _ => hardware::record(options),
+    }
 }
