@@ -182,7 +182,15 @@ pub(crate) fn run(
                 .name(name.into())
                 .stack_size(256 << 10)
         };
-        let writing = helper("aux-writer").spawn_scoped(scope, || writer.run(outlet));
+        // Deleting a large file takes longer than staging lasts.
+        let output = &output;
+        let delete_displaced = move || {
+            if let Some(file) = output.take_displaced() {
+                let _ = helper("aux-delete").spawn_scoped(scope, || drop(file));
+            }
+        };
+        let writing =
+            helper("aux-writer").spawn_scoped(scope, || writer.run(outlet, delete_displaced));
         inlet.writer = Some(writing.context("start the writer")?.thread().clone());
         let (counters, link, staging_bytes) = (
             &counters,

@@ -5,6 +5,9 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use tempfile::TempPath;
 
 use crate::error::Context;
 use crate::{Error, Result};
@@ -15,6 +18,8 @@ pub(super) struct Output {
     pub path: Option<PathBuf>,
     /// Where the file that was there has gone.
     earlier: Option<PathBuf>,
+    /// The file that had that name, kept aside until there is trace to take its place.
+    displaced: Mutex<Option<TempPath>>,
 }
 
 pub(crate) fn is_standard_output(path: &Path) -> bool {
@@ -27,6 +32,7 @@ impl Output {
             file,
             path: None,
             earlier: None,
+            displaced: Mutex::default(),
         };
         if is_standard_output(path) {
             if io::stdout().is_terminal() {
@@ -62,11 +68,14 @@ impl Output {
         let path = fs::canonicalize(path)
             .or_else(|_| std::path::absolute(path))
             .map_err(refused)?;
-        let mut earlier = None;
+        let (mut earlier, mut displaced) = (None, None);
         match existing {
             Some(existing) if existing.len() > 0 => {
                 let old = earlier.insert(path.with_added_extension("old"));
-                fs::rename(&path, old).map_err(refused)?;
+                displaced = set_aside(old);
+                fs::rename(&path, &old)
+                    .inspect_err(|_| put_back(displaced.take(), old))
+                    .map_err(refused)?;
             }
             Some(_) => fs::remove_file(&path).map_err(refused)?,
             None => {}
@@ -81,9 +90,12 @@ impl Output {
                 file,
                 path: Some(path),
                 earlier,
+                displaced: Mutex::new(displaced),
             }),
             Err(cause) => {
-                let _ = earlier.map(|old| fs::rename(old, &path));
+                if let Some(old) = earlier {
+                    restore(&path, &old, displaced);
+                }
                 Err(refused(cause))
             }
         }
@@ -91,10 +103,32 @@ impl Output {
 
     /// Removes a file that holds no trace, and puts the earlier recording back.
     pub fn discard(&self) {
-        let _ = match (&self.path, &self.earlier) {
-            (Some(path), Some(old)) => fs::rename(old, path),
-            (Some(path), None) => fs::remove_file(path),
-            (None, _) => Ok(()),
-        };
+        match (&self.path, &self.earlier) {
+            (Some(path), Some(old)) => restore(path, old, self.take_displaced()),
+            (Some(path), None) => _ = fs::remove_file(path),
+            (None, _) => {}
+        }
     }
+
+    /// The recording before the earlier one, which is deleted when this value is dropped.
+    pub fn take_displaced(&self) -> Option<TempPath> {
+        self.displaced.lock().ok()?.take()
+    }
+}
+
+fn set_aside(old: &Path) -> Option<TempPath> {
+    old.symlink_metadata().ok().filter(|file| !file.is_dir())?;
+    let mut name = tempfile::Builder::new();
+    let aside = name.prefix(old.file_name()?).tempfile_in(old.parent()?);
+    let aside = aside.ok()?.into_temp_path();
+    fs::rename(old, &aside).ok().map(|()| aside)
+}
+
+fn put_back(displaced: Option<TempPath>, old: &Path) {
+    let _ = displaced.map(|file| file.persist_noclobber(old).map_err(|kept| kept.path.keep()));
+}
+
+fn restore(path: &Path, old: &Path, displaced: Option<TempPath>) {
+    let _ = fs::rename(old, path);
+    put_back(displaced, old);
 }

@@ -36,7 +36,9 @@ pub(super) fn fixed_trailer(description: &Description) -> u64 {
 }
 
 impl Writer<'_> {
-    pub fn run(&mut self, mut outlet: Outlet) {
+    /// Calls `on_first_trace` once a chunk has reached the output.
+    pub fn run(&mut self, mut outlet: Outlet, on_first_trace: impl FnOnce()) {
+        let mut on_first_trace = Some(on_first_trace);
         let mut batch = Vec::with_capacity(BATCH);
         while outlet.next_batch(&mut batch) {
             if self.failure.is_some() {
@@ -49,6 +51,9 @@ impl Writer<'_> {
                 outlet.report_failure();
             }
             outlet.give_back(&mut batch);
+            if let Some(call) = on_first_trace.take_if(|_| self.catalog.chunks > 0) {
+                call();
+            }
         }
     }
 

@@ -4,17 +4,17 @@ mod args;
 mod report;
 mod words;
 
-use std::fs::File;
 use std::io::{IsTerminal, Write};
 use std::os::unix::process::ExitStatusExt;
 
 pub(super) use args::{Args, attach_snapshot_value};
 
+use self::report::Destination;
 use super::{EXIT_FAILURE, EXIT_LOSS, say};
+use crate::Result;
 use crate::pipeline::Progress;
 use crate::plan::Bytes;
 use crate::record::{Ending, Summary, record};
-use crate::{Error, Result};
 
 pub(super) fn run(args: Args) -> Result<u8> {
     let mut options = args.options()?;
@@ -22,33 +22,23 @@ pub(super) fn run(args: Args) -> Result<u8> {
         options.tell = say;
         options.output.progress = std::io::stderr().is_terminal().then_some(show_progress);
     }
-    // Found wanting now rather than after the run, but emptied only then.
-    let open_report = |path| {
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path);
-        file.map_err(|cause| Error::usage(format!("cannot write the report to {path:?}: {cause}")))
-    };
-    let report = args.report.as_ref().map(open_report).transpose()?;
+    let open = |path| Destination::open(path, &options.output.output);
+    let report = args.report.as_deref().map(open).transpose()?;
 
     let summary = record(&options)?;
     let mut status = exit_status(&summary, args.strict);
     // Loss is never silent, even with -q.
-    if !args.quiet || summary.losses() > 0 {
+    let speaks = !args.quiet || summary.losses() > 0;
+    if speaks {
         say(&words::summary(&summary, &options));
     }
-    summary
-        .stored
-        .notes
-        .iter()
-        .filter(|_| !args.quiet || summary.chunks() == 0)
-        .for_each(|note| say(note));
+    if speaks || summary.chunks() == 0 {
+        summary.stored.notes.iter().for_each(|note| say(note));
+    }
     if let Some(failure) = summary.failure() {
         say(&format!("the recording failed: {failure}"));
     }
-    if let Some(Err(cause)) = report.map(|file| report::write(file, &summary, status)) {
+    if let Some(Err(cause)) = report.map(|report| report.write(&summary, status)) {
         say(&format!("cannot write the report: {cause}"));
         status = EXIT_FAILURE;
     }

@@ -2,11 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
 
 use aux_core::GapKind;
 use serde::{Serialize, Serializer};
 
+use crate::pipeline::is_standard_output;
 use crate::record::Summary;
+use crate::{Error, Result};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -53,7 +57,55 @@ fn counts<S: Serializer>(summary: &Summary, serializer: S) -> Result<S::Ok, S::E
     )
 }
 
-pub(super) fn write(mut file: File, summary: &Summary, exit_status: u8) -> io::Result<()> {
+/// The report's file: found wanting before the run, but changed only after it.
+pub(super) struct Destination<'a> {
+    file: File,
+    /// Its path, if we made it and it is still empty.
+    unused: Option<&'a Path>,
+}
+
+impl<'a> Destination<'a> {
+    pub fn open(path: &'a Path, recording: &Path) -> Result<Self> {
+        let unused = Some(path).filter(|path| path.symlink_metadata().is_err());
+        let mut options = File::options();
+        let file = options.write(true).create(true).truncate(false).open(path);
+        let file = file.map_err(|cause| {
+            Error::usage(format!("cannot write the report to {path:?}: {cause}"))
+        })?;
+        let destination = Self { file, unused };
+        let recording = match is_standard_output(recording) {
+            true => Path::new("/dev/stdout"),
+            false => recording,
+        };
+        let identity = |path: &Path| {
+            let file = path.metadata().ok();
+            file.filter(|file| !file.file_type().is_char_device())
+                .map(|file| (file.dev(), file.ino()))
+        };
+        if identity(path).is_some() && identity(path) == identity(recording) {
+            return Err(Error::usage(format!(
+                "--report {path:?} is where the recording goes; give each its own file"
+            )));
+        }
+        Ok(destination)
+    }
+
+    pub fn write(mut self, summary: &Summary, exit_status: u8) -> io::Result<()> {
+        let text = json(summary, exit_status)? + "\n";
+        self.unused = None;
+        // A pipe or a terminal has no length to set.
+        let _ = self.file.set_len(0);
+        self.file.write_all(text.as_bytes())
+    }
+}
+
+impl Drop for Destination<'_> {
+    fn drop(&mut self) {
+        let _ = self.unused.map(std::fs::remove_file);
+    }
+}
+
+fn json(summary: &Summary, exit_status: u8) -> serde_json::Result<String> {
     let (stored, hardware) = (&summary.stored, summary.hardware.as_ref());
     let held = hardware.and_then(|hardware| hardware.held);
     let gap = |gap: &aux_core::Gap| Gap {
@@ -88,8 +140,5 @@ pub(super) fn write(mut file: File, summary: &Summary, exit_status: u8) -> io::R
         gaps: summary.gaps().iter().map(gap).collect(),
         notes: &stored.notes,
     };
-    let text = serde_json::to_string_pretty(&report)? + "\n";
-    // A pipe or a terminal has no length to set.
-    let _ = file.set_len(0);
-    file.write_all(text.as_bytes())
+    serde_json::to_string_pretty(&report)
 }

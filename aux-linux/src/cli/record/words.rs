@@ -67,7 +67,7 @@ fn gaps(kind: GapKind, amount: u64) -> String {
         GapKind::Truncated => "truncated: the ring was full, and tracing stopped until it was drained".into(),
         GapKind::RingFull => "ring full: tracing stopped, with no record of it from the kernel".into(),
         GapKind::LostRecords => format!("sideband overflow: {amount} records are gone, and any other loss that they told of"),
-        GapKind::Partial => "partial: the hardware reported a hole or a damaged record".into(),
+        GapKind::Partial => "partial: the source reported a hole or a damaged record".into(),
         GapKind::Collision => "collision: the hardware paused or dropped a sample, which is routine and not counted as loss".into(),
         GapKind::Overrun => format!("overrun: the kernel's head was impossible, and {} were skipped", Bytes(amount)),
         GapKind::WriteFailed => format!("failed write: {} of trace did not reach the output", Bytes(amount)),

@@ -1,0 +1,112 @@
+//! What the drain keeps beside busy neighbours and slow storage, and how it reports the rest.
+
+use aux_tests::lab::{Machine, User};
+
+use crate::loss::{self, FAMILY, Recorded, beside_neighbours, flood};
+use crate::{COUNTED, OLD_COUNTED, TWO_CPUS};
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_quiet_machine_loses_nothing_from_a_small_ring() {
+    let mut guest = COUNTED.guest("");
+    for ring in ["32K", "128K"] {
+        guest.load(flood(&guest));
+        let script = format!("RECORD -m,{ring} -- spin 40");
+        Recorded::by(&mut guest, User::Unprivileged, &script).assert_lossless(&mut guest);
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn real_time_priority_keeps_everything_beside_busy_neighbours() {
+    for machine in [COUNTED, OLD_COUNTED] {
+        let mut guest = machine.guest("rate=200000000");
+        let recorded = Recorded::by(&mut guest, User::Root, &beside_neighbours("-m,32K", FAMILY));
+        recorded.assert_lossless(&mut guest);
+        assert_eq!(recorded.report["real_time"], true);
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn without_privilege_any_loss_beside_busy_neighbours_is_reported() {
+    for machine in Machine::X86 {
+        let mut guest = machine.guest("");
+        guest.load(flood(&guest));
+        let script = beside_neighbours("-m,32K", FAMILY);
+        Recorded::by(&mut guest, User::Unprivileged, &script).assert_accounted(&mut guest);
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_late_reader_reports_its_loss() {
+    for machine in Machine::X86 {
+        loss::a_late_reader_reports_its_loss(&mut machine.guest(""), "32K");
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn staging_rides_out_slow_storage() {
+    loss::staging_rides_out_slow_storage(&mut COUNTED.guest(""));
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn lost_sideband_and_partial_segments_are_counted_apart() {
+    for machine in [COUNTED, OLD_COUNTED] {
+        let mut guest = machine.guest("partial_at=1000");
+        let forks =
+            "kill -STOP $PPID; for i in 1 2 3 4 5 6 7 8 9; do spin 0; done; kill -CONT $PPID";
+        let command = format!("sh -c 'spin 2; sleep 0.3; {forks}; sleep 0.3; functions 1'");
+        let script = format!("aux-linux record -q --report report.json -m 1,1M -- {command}");
+        guest
+            .user(&script)
+            .ok()
+            .says(&["sideband overflow", "a larger data ring", "1 partial"]);
+        let recorded = Recorded::fetch(&mut guest);
+        assert!(recorded.count("lost_records") > 0);
+        assert_eq!(
+            (recorded.count("partial"), recorded.count("truncated")),
+            (1, 0)
+        );
+        recorded.file.assert_shows(&["delta"]);
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn the_command_inherits_no_scheduling() {
+    let mut guest = TWO_CPUS.guest("");
+    for (user, changed) in [(User::Root, "policy"), (User::Unprivileged, "se.slice")] {
+        let mut scheduling = |command: &str| {
+            let script = format!("rm -f perf.data; {command} | grep -E '^(policy|prio|se.slice)'");
+            guest.run(user, &script).ok().stdout
+        };
+        let plain = scheduling("cat /proc/self/sched");
+        assert_eq!(scheduling("aux-linux record cat /proc/self/sched"), plain);
+        let drains = scheduling("aux-linux record sh -c 'cat /proc/$PPID/sched'");
+        let line = |text: &str| {
+            text.lines()
+                .find(|line| line.starts_with(changed))
+                .map(String::from)
+        };
+        assert_ne!(line(&drains), line(&plain), "{drains}");
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_recorder_that_traces_itself_does_not_starve_the_machine() {
+    let mut guest = COUNTED.guest("rate=2000000000");
+    // Left on, the kernel's own throttle would let the command through.
+    let limit = "/proc/sys/kernel/sched_rt_runtime_us";
+    let record = "aux-linux record -a -e intel_pt// -m,32K -o /dev/null -- spin 5";
+    guest
+        .root(&format!(
+            "echo -1 >{limit}; {record}; status=$?; echo 950000 >{limit}; exit $status"
+        ))
+        .ok();
+    assert!(guest.counters().written > 0);
+}

@@ -1,0 +1,59 @@
+//! The library's examples.
+
+use aux_tests::lab::{Guest, User};
+
+use crate::{COUNTED, OLD_TWO_CPUS};
+
+fn install(guest: &mut Guest, example: &str) {
+    let program = guest
+        .machine
+        .0
+        .build(&["-p", "aux-linux", "--example", example]);
+    guest.install(&program);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_thread_traces_itself() {
+    for (machine, user) in [(COUNTED, User::Unprivileged), (OLD_TWO_CPUS, User::Root)] {
+        let mut guest = machine.guest("");
+        install(&mut guest, "trace_self");
+        let said = guest.run(user, "trace_self").ok().stdout;
+        assert!(said.ends_with("whole: true\n"), "{said}");
+        let trace = guest.get("trace.bin");
+        assert_eq!(trace.len() as u64, guest.counters().written);
+        assert!(trace.starts_with([[0x02, 0x82]; 8].as_flattened()));
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_cycle_costs_two_ioctls_and_no_other_system_call() {
+    let mut guest = COUNTED.guest("rate=200000000");
+    install(&mut guest, "fuzz_loop");
+    let mut calls = |runs: u32| {
+        let tracepoints = "-e raw_syscalls:sys_enter -e syscalls:sys_enter_ioctl";
+        let output = guest.root(&format!(
+            "mount -t tracefs none /sys/kernel/tracing; perf stat -x, {tracepoints} fuzz_loop {runs}"
+        ));
+        assert!(output.stdout.ends_with(" 0 incomplete\n"), "{output:?}");
+        let counts = output
+            .stderr
+            .lines()
+            .filter_map(|line| line.split(',').next()?.parse().ok());
+        counts.collect::<Vec<u64>>()
+    };
+    let (few, many) = (calls(10), calls(510));
+    assert_eq!([many[0] - few[0], many[1] - few[1]], [1000, 1000]);
+    assert!(guest.counters().written > 4 * (256 << 10), "too few laps");
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_tracer_tells_of_a_loss_and_recovers() {
+    let mut guest = COUNTED.guest("rate=20000000 truncate_at=20000");
+    install(&mut guest, "fuzz_loop");
+    let said = guest.user("fuzz_loop 300").ok().stdout;
+    assert!(said.ends_with(" 1 incomplete\n"), "{said}");
+    assert!(guest.counters().written > 40_000);
+}

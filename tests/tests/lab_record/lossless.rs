@@ -1,0 +1,97 @@
+//! `--lossless`: holding the command, and always letting it go again.
+
+use aux_tests::lab::User;
+
+use crate::loss::{self, FAMILY, Recorded, flood, to_slow_storage};
+use crate::{COUNTED, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS, until};
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn the_kernel_holds_threads_and_children() {
+    for machine in [COUNTED, TWO_CPUS] {
+        loss::lossless_mode_loses_nothing(&mut machine.guest(""), "32K");
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn an_older_kernel_gets_the_weaker_promise() {
+    for (machine, ring) in [(OLD_COUNTED, "32K"), (OLD_TWO_CPUS, "1M")] {
+        let mut guest = machine.guest("");
+        guest
+            .user("aux-linux record --lossless spin 1")
+            .ok()
+            .says(&["weaker"]);
+        guest.load(flood(&guest));
+        let flags = format!("--lossless --staging 256K -m,{ring}");
+        let script = to_slow_storage(&flags, FAMILY, 64, 40);
+        let recorded = Recorded::by(&mut guest, User::Root, &script);
+        recorded.assert_lossless(&mut guest);
+        assert!(recorded.number("held_ns") > 0 && recorded.report["held_by_kernel"] == false);
+    }
+}
+
+/// A wakeup's stop races with our continue, and a lost race would leave the command stopped.
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn hundreds_of_stops_on_another_cpu_are_all_undone() {
+    let mut guest = TWO_CPUS.guest("rate=8000000");
+    let script =
+        "taskset -c 0 RECORD --lossless -m,32K --watermark 4K -- taskset -c 1 threads 2 150";
+    let recorded = Recorded::by(&mut guest, User::Unprivileged, script);
+    recorded.assert_lossless(&mut guest);
+    assert!(recorded.number("trace_bytes") > 300 * 4096);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn the_command_outlives_a_recorder_that_is_killed_while_holding_it() {
+    for machine in [COUNTED, TWO_CPUS] {
+        let mut guest = machine.guest("rate=8000000");
+        // Nothing reads the pipe, so the command is soon held for good.
+        let command = "sh -c 'echo $$ >pid; spin 200; touch finished'";
+        let held = "grep -qs 'State:.T' /proc/$(cat pid)/status";
+        let script = [
+            "mkfifo pipe; exec 3<>pipe; touch pid".into(),
+            format!(
+                "aux-linux record --lossless --staging 256K -m,32K -o pipe -- {command} & recorder=$!"
+            ),
+            until(&format!("{held} && sleep 0.3 && {held}")),
+            "test ! -e finished || exit 1; kill -KILL $recorder".into(),
+            until("test -e finished"),
+            until("! ps -o stat,comm | grep -q '^[^Z].*aux-linux'"),
+        ];
+        guest.user(&script.join("\n")).ok();
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_child_that_leaves_the_group_is_reported() {
+    let mut guest = TWO_CPUS.guest("rate=8000000");
+    let script = "aux-linux record --lossless -m,32K -- sh -c 'setsid spin 100; true'";
+    guest
+        .user(script)
+        .ok()
+        .says(&["left the command's process group"]);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn the_command_has_the_terminal_and_the_shell_gets_it_back() {
+    let mut guest = TWO_CPUS.guest("rate=8000000");
+    let record = "aux-linux record --lossless --strict -m,32K --";
+    let script = format!("{record} sh -c 'spin 20; read a; echo inner $a'; read b; echo outer $b");
+    guest.put("script", script.as_bytes());
+    let shown = guest.user("terminal 'one\ntwo\n' sh script").ok().stdout;
+    assert!(
+        shown.contains("inner one") && shown.contains("outer two"),
+        "{shown}"
+    );
+
+    // Ctrl-C goes to the command alone, and the recording ends with it.
+    let interrupted =
+        format!("terminal --after ready '\x03' {record} sh -c 'spin 5; echo ready; exec spin'");
+    guest.user(&interrupted).exits(130);
+    guest.recording("perf.data").assert_shows(&["spinning"]);
+}
