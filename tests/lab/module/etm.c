@@ -21,6 +21,11 @@ static u8 first_trace_id = 0x10;
 module_param(first_trace_id, byte, 0444);
 MODULE_PARM_DESC(first_trace_id, "CPU 0's trace id; each later CPU's is 2 more");
 
+static int trace_ids = 111;
+module_param(trace_ids, int, 0444);
+MODULE_PARM_DESC(trace_ids, "How many there are; a ring takes one for each CPU that it traces");
+static atomic_t trace_ids_taken;
+
 static const struct lab_text formats[] = {
 	{ "format/preset", "config:0-3" },
 	{ "format/branch_broadcast", "config:8" },
@@ -107,6 +112,14 @@ static const struct lab_sink *sink_for(int cpu, u32 wanted)
 	return etr_id && (!wanted || wanted == etr_id) ? &lab_etr : NULL;
 }
 
+static void free_ring(void *data)
+{
+	struct lab_ring *ring = data;
+
+	atomic_sub(hweight_long(ring->traced_cpus), &trace_ids_taken);
+	lab_ring_free(ring);
+}
+
 /* A per-thread event keeps the CPUs whose sinks are of one kind, and is silent on the rest. */
 static void *setup(struct perf_event *event, void **pages, int nr_pages, bool snapshot)
 {
@@ -125,13 +138,16 @@ static void *setup(struct perf_event *event, void **pages, int nr_pages, bool sn
 	if (!chosen || nr_pages < chosen->min_pages || event->attr.config2 >> 32)
 		return NULL;
 	ring = lab_ring_setup(event, pages, nr_pages, snapshot);
-	if (ring) {
-		ring->sink = chosen;
-		ring->traced_cpus = traced_cpus;
-		ring->owner = task_pid_nr(event->owner ?: current);
-		lab_root(event)->block_size = chosen->framed ? ETM_FRAMED_BLOCK : ETM_RAW_BLOCK;
-	}
-	return ring;
+	if (!ring)
+		return NULL;
+	ring->sink = chosen;
+	ring->traced_cpus = traced_cpus;
+	ring->owner = task_pid_nr(event->owner ?: current);
+	lab_root(event)->block_size = chosen->framed ? ETM_FRAMED_BLOCK : ETM_RAW_BLOCK;
+	if (atomic_add_return(hweight_long(traced_cpus), &trace_ids_taken) <= trace_ids)
+		return ring;
+	free_ring(ring);
+	return NULL;
 }
 
 static bool is_traced(struct lab_cpu *cpu)
@@ -184,6 +200,7 @@ static struct lab_producer etm = {
 		.nr_addr_filters = LAB_MAX_FILTERS,
 		.addr_filters_validate = check_filters,
 		.setup_aux = setup,
+		.free_aux = free_ring,
 	},
 	.block_size = ETM_RAW_BLOCK,
 	.check = check,

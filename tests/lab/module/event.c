@@ -158,7 +158,7 @@ int lab_register(struct lab_producer *producer, const char *name)
 	pmu->stop = stop;
 	pmu->read = read_nothing;
 	pmu->setup_aux = pmu->setup_aux ?: lab_ring_setup;
-	pmu->free_aux = lab_ring_free;
+	pmu->free_aux = pmu->free_aux ?: lab_ring_free;
 	pmu->event_mapped = lab_ring_mapped;
 	pmu->addr_filters_sync = lab_filters_sync;
 	error = perf_pmu_register(pmu, name, -1);
