@@ -1,5 +1,7 @@
 //! Why tracing is impossible here, and the least change that would allow it.
 
+use std::os::unix::fs::MetadataExt;
+
 use aux_core::Driver;
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, capabilities};
@@ -10,6 +12,11 @@ use crate::pmu::Sysfs;
 use crate::sys::mapping::MapError;
 use crate::{Error, ErrorKind, cpus};
 
+/// The kernel's fixed inode number for the initial user namespace.
+const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
+const SECCOMP: &str = "a seccomp filter, such as a container's, blocks perf_event_open; allow that call, or add CAP_PERFMON to the container";
+
 /// What `perf_event_open` lets this process do.
 pub(crate) struct Privilege {
     pub paranoid: i32,
@@ -19,10 +26,9 @@ pub(crate) struct Privilege {
 impl Privilege {
     pub fn current() -> Self {
         let paranoid = proc().text("sys/kernel/perf_event_paranoid");
-        let enough = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
         Self {
             paranoid: paranoid.and_then(|level| level.parse().ok()).unwrap_or(2),
-            capable: capabilities(None).is_ok_and(|sets| sets.effective.intersects(enough)),
+            capable: has_capability(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN),
         }
     }
 
@@ -35,7 +41,14 @@ impl Privilege {
     }
 }
 
-fn proc() -> Sysfs {
+/// Whether we hold any of `wanted`. Root in a container's own user namespace shows them, to no effect.
+pub(crate) fn has_capability(wanted: CapabilitySet) -> bool {
+    let namespace = std::fs::metadata("/proc/self/ns/user");
+    capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
+        && namespace.map_or(true, |namespace| namespace.ino() == INITIAL_USER_NAMESPACE)
+}
+
+pub(crate) fn proc() -> Sysfs {
     Sysfs::at("/proc")
 }
 
@@ -45,40 +58,78 @@ pub(crate) fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
         Some(pmu) => format!("no trace PMU: this machine has no {pmu:?}, nor any other"),
         None => "no trace PMU: this machine has none of intel_pt, cs_etm and arm_spe".into(),
     };
-    message += &format!("\n  {}", absence(sysfs, &proc()));
+    for reason in Platform::read(sysfs, &proc()).reasons_for_absence() {
+        message += &format!("\n  {reason}");
+    }
     if cfg!(all(feature = "step", target_arch = "x86_64")) {
         message += "\n  -e step// records a true trace in software instead, slowly";
     }
     Error::new(ErrorKind::Unsupported, message)
 }
 
-/// The likeliest reason that the kernel offers no trace PMU.
-pub(crate) fn absence(sysfs: &Sysfs, proc: &Sysfs) -> &'static str {
-    let text = |folder: &Sysfs, file| folder.text(file).unwrap_or_default().to_ascii_lowercase();
-    let cpuinfo = text(proc, "cpuinfo");
-    let has_flag = |flag| cpuinfo.split_whitespace().any(|word| word == flag);
-    let arm = cpuinfo.contains("cpu implementer");
-    let firmware = text(sysfs, "class/dmi/id/sys_vendor")
-        + &text(sysfs, "firmware/devicetree/base/compatible");
-    let virtual_machine = has_flag("hypervisor")
-        || sysfs.text("hypervisor/type").is_some()
-        || ["qemu", "dummy-virt", "vmware", "parallels"]
-            .iter()
-            .any(|name| firmware.contains(name));
-    if !sysfs.pmus().path().exists() {
-        "sysfs lists no PMUs: mount it, or use a kernel with CONFIG_PERF_EVENTS"
-    } else if text(proc, "sys/kernel/osrelease").contains("microsoft") {
-        "this is WSL, which does not pass trace hardware through; boot Linux on the machine itself"
-    } else if arm && text(sysfs, "devices/system/cpu/vulnerabilities/meltdown").contains("pti") {
-        "kernel page-table isolation (KPTI) is on, and the SPE and TRBE drivers refuse to run under it; boot with kpti=off"
-    } else if virtual_machine {
-        "this is a virtual machine, and its hypervisor does not pass trace hardware through; use the host, or a bare-metal instance"
-    } else if arm {
-        "the drivers are missing (modprobe coresight-etm4x coresight-trbe coresight-tmc arm_spe_pmu), or the firmware does not describe the hardware"
-    } else if has_flag("intel_pt") {
-        "the CPU has Intel PT, but the kernel did not start its driver; look for \"Intel PT\" in dmesg"
-    } else {
-        "this CPU has no trace unit that Linux supports; Intel PT needs an Intel Core from Broadwell on, or an Atom from Goldmont on"
+/// What decides whether a kernel can offer a trace PMU.
+pub(crate) struct Platform {
+    pub virtual_machine: bool,
+    pub wsl: bool,
+    pub kpti: bool,
+    arm: bool,
+    lists_pmus: bool,
+    cpu_has_intel_pt: bool,
+}
+
+impl Platform {
+    pub fn read(sysfs: &Sysfs, proc: &Sysfs) -> Self {
+        let text =
+            |folder: &Sysfs, file| folder.text(file).unwrap_or_default().to_ascii_lowercase();
+        let cpuinfo = text(proc, "cpuinfo");
+        let has_flag = |flag| cpuinfo.split_whitespace().any(|word| word == flag);
+        // Arm has no flag for a guest, so the firmware's names must tell.
+        let firmware = text(sysfs, "class/dmi/id/sys_vendor")
+            + &text(sysfs, "class/dmi/id/product_name")
+            + &text(sysfs, "firmware/devicetree/base/compatible");
+        let hosts = [
+            "qemu",
+            "dummy-virt",
+            "virtual",
+            "vmware",
+            "amazon ec2",
+            "compute engine",
+        ];
+        Self {
+            virtual_machine: has_flag("hypervisor")
+                || sysfs.text("hypervisor/type").is_some()
+                || hosts.iter().any(|name| firmware.contains(name)) && !firmware.contains("metal"),
+            wsl: text(proc, "sys/kernel/osrelease").contains("microsoft"),
+            kpti: text(sysfs, "devices/system/cpu/vulnerabilities/meltdown").contains("pti"),
+            arm: cpuinfo.contains("cpu implementer"),
+            lists_pmus: sysfs.pmus().path().exists(),
+            cpu_has_intel_pt: has_flag("intel_pt"),
+        }
+    }
+
+    /// Each reason that applies, of those for which a kernel offers no trace PMU.
+    fn reasons_for_absence(&self) -> impl Iterator<Item = &'static str> {
+        let likeliest = if !self.lists_pmus {
+            "sysfs lists no PMUs: mount it, or use a kernel with CONFIG_PERF_EVENTS"
+        } else if self.wsl {
+            "this is WSL, which does not pass trace hardware through; boot Linux on the machine itself"
+        } else if self.virtual_machine {
+            "this is a virtual machine, and its hypervisor does not pass trace hardware through; use the host, or a bare-metal instance"
+        } else if self.arm {
+            "the drivers are missing (modprobe -a coresight-etm4x coresight-trbe coresight-tmc arm_spe_pmu), or the firmware does not describe the hardware"
+        } else if self.cpu_has_intel_pt {
+            "the CPU has Intel PT, but the kernel did not start its driver; look for \"Intel PT\" in dmesg"
+        } else {
+            "this CPU has no trace unit that Linux supports; Intel PT needs an Intel Core from Broadwell on, or an Atom from Goldmont on"
+        };
+        [likeliest].into_iter().chain(self.kpti_obstacle())
+    }
+
+    /// Why SPE and TRBE may be absent though the CPU has them.
+    pub fn kpti_obstacle(&self) -> Option<&'static str> {
+        (self.arm && self.kpti).then_some(
+            "kernel page-table isolation (KPTI) is on, and the SPE and TRBE drivers refuse to run under it; boot with kpti=off",
+        )
     }
 }
 
@@ -99,12 +150,23 @@ pub(crate) fn open_failed(
     tid: Option<i32>,
     cpu: Option<u32>,
 ) -> Error {
-    let (kind, why) = match errno {
+    let (kind, why) = why_not_opened(errno, attr, tid);
+    let place = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
+    Error::new(
+        kind,
+        format!("cannot open {name:?}{place}: {errno}\n  {why}"),
+    )
+}
+
+/// The cause of a failure of `perf_event_open`, with its remedy.
+pub(crate) fn why_not_opened(errno: Errno, attr: &Attr, tid: Option<i32>) -> (ErrorKind, String) {
+    match errno {
         Errno::ACCESS | Errno::PERM => (ErrorKind::Permission, refusal(errno, attr, tid)),
         Errno::BUSY => (
             ErrorKind::Busy,
             "another tracer holds this PMU, which serves one at a time; stop the other recording".into(),
         ),
+        Errno::NOSYS if under_seccomp() => (ErrorKind::Permission, SECCOMP.into()),
         Errno::NOSYS => (
             ErrorKind::Unsupported,
             "perf_event_open does not exist here: the kernel lacks CONFIG_PERF_EVENTS, or a sandbox or emulator hides it".into(),
@@ -115,12 +177,7 @@ pub(crate) fn open_failed(
         ),
         Errno::MFILE => (ErrorKind::Io, "each traced thread takes two descriptors on each CPU; raise the hard limit (ulimit -Hn), or use -C".into()),
         _ => (ErrorKind::Io, "the kernel's log may say more".into()),
-    };
-    let place = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
-    Error::new(
-        kind,
-        format!("cannot open {name:?}{place}: {errno}\n  {why}"),
-    )
+    }
 }
 
 fn refusal(errno: Errno, attr: &Attr, tid: Option<i32>) -> String {
@@ -134,13 +191,13 @@ fn refusal(errno: Errno, attr: &Attr, tid: Option<i32>) -> String {
     };
     // The paranoid checks answer EACCES; container runtimes' filters answer EPERM.
     if errno == Errno::PERM && under_seccomp() {
-        "a seccomp filter, such as a container's, blocks perf_event_open; allow that call, or add CAP_PERFMON to the container".into()
+        SECCOMP.into()
     } else if paranoid > needed && !(capable && paranoid <= 2) {
         format!(
             "perf_event_paranoid is {paranoid}, and {what} needs {needed} or less: run as root, or `sysctl kernel.perf_event_paranoid={needed}`"
         )
     } else if capable {
-        "a security module or kernel lockdown forbids it, or the capability is only a user namespace's".into()
+        "a security module or kernel lockdown forbids it".into()
     } else {
         "the task is another user's or not dumpable, or a term such as pa_enable is privileged; either needs CAP_PERFMON".into()
     }
@@ -187,7 +244,7 @@ mod tests {
 
     use super::*;
 
-    fn reason(files: &[(&str, &str)]) -> &'static str {
+    fn reason(files: &[(&str, &str)]) -> String {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in [
             &[("sys/bus/event_source/devices/software/type", "1")],
@@ -200,7 +257,8 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         let root = Sysfs::at(root.path());
-        absence(&root.folder("sys"), &root.folder("proc"))
+        let platform = Platform::read(&root.folder("sys"), &root.folder("proc"));
+        platform.reasons_for_absence().collect()
     }
 
     #[test]
@@ -218,7 +276,19 @@ mod tests {
         assert!(reason(&[guest]).contains("virtual machine"));
         assert!(reason(&[guest, wsl]).contains("WSL"));
         assert!(reason(&[arm, kpti]).contains("kpti=off"));
-        assert!(reason(&[arm]).contains("modprobe"));
+        assert!(reason(&[arm]).contains("modprobe") && !reason(&[arm]).contains("kpti"));
+        let cloud = |size| {
+            reason(&[
+                arm,
+                kpti,
+                ("sys/class/dmi/id/sys_vendor", "Amazon EC2"),
+                ("sys/class/dmi/id/product_name", size),
+            ])
+        };
+        assert!(
+            cloud("c7g.large").contains("virtual machine") && cloud("c7g.large").contains("kpti")
+        );
+        assert!(!cloud("c7g.metal").contains("virtual machine"));
         assert!(
             reason(&[
                 arm,

@@ -23,6 +23,7 @@ mod cpus;
 mod desk;
 mod diagnosis;
 mod error;
+mod filter;
 mod perfdata;
 mod pipeline;
 pub mod plan;

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "desk")]
 mod desk;
+mod doctor;
 mod plan;
 mod record;
 
@@ -9,9 +10,11 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 
-use crate::ErrorKind;
+use crate::error::Context;
+use crate::{ErrorKind, Result};
 
 /// Trace was lost, and `--strict` was given.
 const EXIT_LOSS: u8 = 123;
@@ -30,6 +33,7 @@ struct Cli {
 enum Command {
     Record(Box<record::Args>),
     Plan(plan::Args),
+    Doctor(doctor::Args),
     #[cfg(feature = "desk")]
     #[command(flatten)]
     Desk(desk::Command),
@@ -39,9 +43,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     record::attach_snapshot_value(&mut arguments, a_flag_may_follow);
-    let outcome = match Cli::parse_from(arguments).command {
+    let outcome = match parse(&arguments) {
         Command::Record(args) => record::run(*args),
         Command::Plan(args) => plan::run(args),
+        Command::Doctor(args) => doctor::run(&args),
         #[cfg(feature = "desk")]
         Command::Desk(command) => desk::run(command),
     };
@@ -56,11 +61,38 @@ pub fn main() -> ExitCode {
     }))
 }
 
+/// Exits if the arguments are wrong, or ask for help.
+fn parse(arguments: &[OsString]) -> Command {
+    let mut error = match Cli::try_parse_from(arguments) {
+        Ok(cli) => return cli.command,
+        Err(error) => error,
+    };
+    if error.kind() == clap::error::ErrorKind::UnknownArgument
+        && arguments.get(1).is_some_and(|command| command == "record")
+    {
+        // clap's own tip would make the flag a command to run.
+        let tip = "not every flag of perf is supported; docs/perf-compatibility.md lists them";
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
+    }
+    error.exit()
+}
+
 /// Whether the word after `before` is read as a flag of `record`, and not as part of the command.
 fn a_flag_may_follow(before: &[OsString]) -> bool {
     let parsed = Cli::try_parse_from(before).map(|cli| cli.command);
     matches!(parsed, Ok(Command::Record(args)) if !args.has_command())
         && before.last().is_some_and(|last| last != "--")
+}
+
+/// Writes a command's result to standard output, whose reader may have had enough.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("write to standard output"),
+    }
 }
 
 /// Tells the user, on standard error. It cannot fail: a closed terminal must not cost a recording.

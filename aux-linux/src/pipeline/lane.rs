@@ -31,6 +31,8 @@ pub(crate) struct Lane {
     attr: Attr,
     /// The latest AUX record's owner and time.
     pub stamp: Stamp,
+    /// The time of the latest record of any kind.
+    pub latest_time: u64,
     /// What the file adds to ring positions, once a ring has been replaced.
     pub base: u64,
     /// The end of the trace taken so far, as a position in the ring.
@@ -63,6 +65,7 @@ impl Lane {
             tid,
             attr,
             stamp,
+            latest_time: 0,
             base: 0,
             position: Position(0),
             renamed: Vec::new(),
@@ -152,6 +155,9 @@ impl Lane {
             && let Some((_, known)) = self.renamed.iter().find(|(new, _)| new.as_bytes() == id)
         {
             id.copy_from_slice(known.as_bytes());
+        }
+        if let Some(time) = self.trailer_word(copy, sample::TIME) {
+            self.latest_time = u64::read_from_bytes(time).unwrap_or(0);
         }
         match body {
             Body::Aux(aux) => self.note_trace(aux, copy, gaps),

@@ -1,9 +1,9 @@
 //! The flight recorder: trace circles in the rings, and sideband in memory, until a snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aux_core::Driver;
-use aux_core::record::{Body, Record, Records};
+use aux_core::record::{Body, Record, Records, kind};
 
 use super::slot::{Mapping, Slot};
 use crate::attr::{Attr, sample};
@@ -11,6 +11,17 @@ use crate::error::Context;
 use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::pipeline::Drain;
 use crate::{Result, procfs};
+
+const SWITCH: u32 = 14;
+const SWITCH_CPU_WIDE: u32 = 15;
+/// The records that say what stays true of a CPU, however long ago they came: its trace id,
+/// and which task is running on it.
+const LASTING: [u32; 4] = [
+    kind::AUX_OUTPUT_HW_ID,
+    kind::ITRACE_START,
+    SWITCH,
+    SWITCH_CPU_WIDE,
+];
 
 /// Some sideband, with a description of the processes as they were when it began.
 #[derive(Default)]
@@ -27,8 +38,8 @@ pub(super) struct Flight {
     newer: Generation,
     /// Whether records have been dropped since the last snapshot, so that `older` needs its preface.
     forgot: bool,
-    /// The records that name CoreSight's trace ids come only once, so they are never dropped.
-    trace_ids: Vec<u8>,
+    /// Of the dropped records, the last of each [`LASTING`] kind on each CPU.
+    lasting: BTreeMap<(u32, u32), Vec<u8>>,
     /// The traced processes; `None` for all.
     processes: Option<BTreeSet<i32>>,
     pub taken: u64,
@@ -37,6 +48,13 @@ pub(super) struct Flight {
 
 fn records(bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
     Records::new([bytes, &[]]).map_while(Result::ok)
+}
+
+/// A word of the record's trailer; 0 if `attr` does not ask for it.
+fn trailer(attr: &Attr, record: &Record, field: u64) -> u64 {
+    let back = attr.trailer_back(field);
+    let at = back.and_then(|back| usize::from(record.header().size).checked_sub(back));
+    at.and_then(|at| record.read(at)).unwrap_or(0)
 }
 
 impl Flight {
@@ -59,7 +77,7 @@ impl Flight {
             older: generation(),
             newer: generation(),
             forgot: false,
-            trace_ids: Vec::new(),
+            lasting: BTreeMap::new(),
             processes,
             taken: 0,
             wrap_was_uncertain: false,
@@ -75,15 +93,26 @@ impl Flight {
         }
     }
 
+    /// Adds records of our own to the history.
+    pub fn remember(&mut self, ours: &[u8]) {
+        for record in records(ours).map(|record| record.slices()[0]) {
+            if self.newer.records.spare_capacity_mut().len() < record.len() {
+                self.rotate();
+            }
+            self.newer.records.extend_from_slice(record);
+        }
+    }
+
     fn rotate(&mut self) {
         let time = self.learn();
         self.forgot |= !self.older.records.is_empty();
         for record in records(&self.older.records) {
-            let id = record.body();
-            if matches!(id, Body::AuxOutputHwId(_))
-                && records(&self.trace_ids).all(|kept| kept.body() != id)
-            {
-                self.trace_ids.extend(record.slices()[0]);
+            let kind = record.header().kind;
+            if LASTING.contains(&kind) {
+                let cpu = trailer(&self.attr, &record, sample::CPU);
+                let [cpu, _]: [u32; 2] = zerocopy::transmute!(cpu);
+                let kept = self.lasting.entry((kind, cpu)).or_default();
+                record.slices()[0].clone_into(kept);
             }
         }
         std::mem::swap(&mut self.older, &mut self.newer);
@@ -114,11 +143,7 @@ impl Flight {
             if let (Body::Fork(task), Some(processes)) = (record.body(), &mut self.processes) {
                 processes.insert(task.pid.cast_signed());
             }
-            let at = self
-                .attr
-                .trailer_back(sample::TIME)
-                .and_then(|back| usize::from(record.header().size).checked_sub(back));
-            latest = latest.max(at.and_then(|at| record.read(at)).unwrap_or(0));
+            latest = latest.max(trailer(&self.attr, &record, sample::TIME));
         }
         if let Some(processes) = &mut self.processes {
             processes.retain(|&pid| procfs::lineage(pid).is_some());
@@ -150,7 +175,9 @@ impl Flight {
             slot.lane.position = snapshot.position().advance(snapshot.len() as u64);
         }
         if std::mem::take(&mut self.forgot) {
-            drain.write_records(&std::mem::take(&mut self.trace_ids));
+            for record in std::mem::take(&mut self.lasting).values() {
+                drain.write_records(record);
+            }
             drain.write_records(&self.older.preface);
         }
         for generation in [&mut self.older, &mut self.newer] {

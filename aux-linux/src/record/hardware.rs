@@ -23,7 +23,7 @@ use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::pipeline::{self, Drain};
 use crate::plan::{Bytes, Machine, RingSizes};
 use crate::pmu::{self, Configured, Facts, Scope, Sysfs};
-use crate::{Error, ErrorKind, Result, procfs};
+use crate::{Error, ErrorKind, Result, filter, procfs};
 
 const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -31,6 +31,9 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     refuse_conflicts(options)?;
     let sysfs = Sysfs::root();
     let mut subjects = Subjects::resolve(options, sysfs.online_cpus()?)?;
+    if options.per_thread && options.is_cpu_wide() {
+        (options.tell)("--per-thread has no effect when whole CPUs are traced");
+    }
     let (per_cpu, overwrite) = (options.is_per_cpu(), options.snapshot.is_some());
     let configured = pmu::configure(
         &sysfs,
@@ -45,7 +48,12 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         .iter()
         .for_each(|note| (options.tell)(note));
     let (driver, roles) = (configured.driver, roles(options, &configured));
-    let filter: Option<std::ffi::CString> = None;
+    let filter = filter::for_kernel(
+        &options.filters,
+        &configured,
+        options.is_cpu_wide(),
+        options.tell,
+    )?;
 
     let rings = if per_cpu {
         subjects.cpus.len()
@@ -137,6 +145,10 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         .as_mut()
         .filter(|workload| workload.exec_attempted().is_none())
     {
+        if workload.status.is_none() && around.ending == Some(Ending::Finished) {
+            // It was only a timer, and outlived those that we attached to.
+            around.ending = Some(Ending::Stopped);
+        }
         workload.terminate(around.ending_signal, &around.signals);
     }
     hardware.held = hold.map(|(total, by_kernel, _)| (total, by_kernel));
@@ -161,6 +173,9 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
             workload.pid
         ));
     }
+    if per_cpu {
+        summary.stored.notes.extend(subjects.latecomers(&sysfs));
+    }
     explain_emptiness(options, driver, &mut summary);
     Ok(summary)
 }
@@ -179,6 +194,8 @@ fn refuse_conflicts(options: &Options) -> Result<()> {
         && options.command.is_empty()
     {
         "--snapshot-on-failure needs a command whose exit status it can see"
+    } else if options.schedule.as_ref().is_some_and(Vec::is_empty) && options.control.is_none() {
+        "-D -1 waits for the enable command, which needs --control"
     } else if options.output.bundle.is_some() && !options.output.build_ids {
         "--bundle files binaries by their build ids, which -B leaves out; choose one"
     } else {

@@ -3,8 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use super::rings::RingSet;
 use super::slot::Slot;
+use crate::attr::Attr;
+use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::pmu::Sysfs;
+use crate::{Result, procfs};
 
 /// Watches the CPU of one slot.
 pub(super) struct Presence {
@@ -63,4 +67,27 @@ impl Presence {
     pub fn reopened(&mut self) {
         self.opened_under = self.inode();
     }
+}
+
+/// Describes every process afresh: some may have mapped code on a returning CPU before its
+/// sideband was back. `attr` is the trace event's.
+pub(super) fn describe_again(rings: &mut RingSet, attr: &Attr) -> Result<()> {
+    rings.sweep()?;
+    // perf sorts by time, and an earlier record must not undo these.
+    let times = rings.slots.iter().map(|slot| slot.lane.latest_time);
+    let stamp = Stamp {
+        time: times.max().unwrap_or(0),
+        ..Stamp::default()
+    };
+    let out = &mut Vec::new();
+    for pid in procfs::processes() {
+        procfs::describe_process(&mut Sideband { out, attr, stamp }, pid);
+    }
+    let caught_up = rings.is_caught_up();
+    match &mut rings.flight {
+        Some(flight) => flight.remember(out),
+        None if caught_up => rings.drain.write_records(out),
+        None => {}
+    }
+    Ok(())
 }

@@ -57,11 +57,10 @@ impl Opener<'_> {
             slots.extend(subjects.online.iter().map(|&cpu| slot(cpu, Some(cpu), tid)));
         }
         for round in 0..ATTACH_ROUNDS {
-            for tid in subjects
-                .threads()
-                .into_iter()
-                .filter(|tid| seen.insert(*tid))
-            {
+            let threads = subjects.threads();
+            let places = if per_cpu { subjects.online.len() } else { 1 };
+            allow_descriptors(threads.len().max(1) * places * self.roles.len());
+            for tid in threads.into_iter().filter(|tid| seen.insert(*tid)) {
                 let first = if per_cpu { 0 } else { slots.len() };
                 if !per_cpu {
                     slots.push(slot(first as u32, None, tid));
@@ -137,12 +136,7 @@ impl Opener<'_> {
             if traces {
                 attr.aux_watermark = self.plan.watermark_bytes();
             }
-            let mut event = Event::open(attr, tid, cpu);
-            if event.as_ref().is_err_and(|errno| *errno == Errno::MFILE) {
-                raise_descriptor_limit();
-                event = Event::open(attr, tid, cpu);
-            }
-            let event = event.map_err(|errno| match errno {
+            let event = Event::open(attr, tid, cpu).map_err(|errno| match errno {
                 Errno::SRCH => Refusal::ThreadGone,
                 _ => diagnosis::open_failed(errno, &role.event.name, attr, tid, cpu).into(),
             })?;
@@ -232,8 +226,12 @@ impl Opener<'_> {
     }
 }
 
-fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
+/// Raises the soft limit to the hard one, unless `events` leave ample room for our other files.
+fn allow_descriptors(events: usize) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_none_or(|limit| events as u64 + 32 <= limit / 2) {
+        return;
+    }
     let _ = setrlimit(
         Resource::Nofile,
         Rlimit {

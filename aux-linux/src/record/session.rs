@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use super::control::{Command, Control};
 use super::hold::{Hold, WATCHDOG};
-use super::hotplug::{Change, Presence};
+use super::hotplug::{Change, Presence, describe_again};
 use super::open::Opener;
 use super::priority::Priority;
 use super::rings::RingSet;
@@ -335,6 +335,9 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
                 presence.reopened();
                 slot.switch(false, true)?;
                 self.watch_slot(at)?;
+                if self.around.options.is_cpu_wide() {
+                    describe_again(self.rings, &self.opener.roles[0].event.attr)?;
+                }
             }
         }
         Ok(())

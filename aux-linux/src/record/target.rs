@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Options, Target};
 use crate::perfdata::sideband::Sideband;
+use crate::pmu::Sysfs;
 use crate::{Error, Result, cpus, procfs};
 
 /// The threads or CPUs of a recording, checked against the machine.
@@ -70,6 +71,17 @@ impl Subjects {
             Target::Cpus(_) => procfs::processes().into_iter().collect(),
             _ => self.processes.clone(),
         }
+    }
+
+    /// A note on the CPUs that are online now, and had no ring because they were not at the start.
+    pub fn latecomers(&self, sysfs: &Sysfs) -> Option<String> {
+        let mut late = sysfs.online_cpus().ok()?;
+        late.retain(|cpu| !self.online.contains(cpu));
+        let wanted = !late.is_empty() && !matches!(self.target, Target::Cpus(Some(_)));
+        let late = cpus::List(&late);
+        wanted.then(|| {
+            format!("CPU {late} was offline at the start, so what ran there is not in the trace")
+        })
     }
 
     /// Writes the records that the kernel would have, had we been there from the start.

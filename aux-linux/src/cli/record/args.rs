@@ -210,19 +210,22 @@ impl Args {
     }
 }
 
-/// Rewrites perf's `-Se` as `-S=e`. clap would otherwise have to take a following word as the value.
+/// Rewrites perf's `-Se` or `-aSe` with `=e`. clap would otherwise have to take a following word as the value.
 pub(in crate::cli) fn attach_snapshot_value(
     arguments: &mut [OsString],
     is_a_flag: impl Fn(&[OsString]) -> bool,
 ) {
     for index in 0..arguments.len() {
-        let value = arguments[index]
+        let word = arguments[index]
             .to_str()
-            .and_then(|argument| argument.strip_prefix("-S"));
-        if let Some(value) = value.filter(|value| !value.is_empty() && !value.starts_with('='))
+            .and_then(|word| word.strip_prefix('-'));
+        if let Some((switches, value)) = word.and_then(|word| word.split_once('S'))
+            && switches.chars().all(|letter| "aiqBN".contains(letter))
+            && !value.is_empty()
+            && !value.starts_with('=')
             && is_a_flag(&arguments[..index])
         {
-            arguments[index] = format!("-S={value}").into();
+            arguments[index] = format!("-{switches}S={value}").into();
         }
     }
 }

@@ -1,0 +1,88 @@
+//! `aux-linux doctor`: can I trace here, and if not, why?
+
+mod facts;
+mod trial;
+mod words;
+
+use serde::Serialize;
+
+use self::facts::{Access, Memory, Pmu, System};
+use self::trial::Trial;
+use crate::Result;
+use crate::diagnosis::{self, Platform};
+use crate::error::Context;
+use crate::plan::Machine;
+use crate::pmu::{self, Sysfs};
+use crate::record::hold::kernel_can_hold;
+
+const EXIT_CANNOT_TRACE: u8 = 1;
+
+/// Say whether hardware trace works here, and if not, why
+#[derive(clap::Args)]
+#[command(
+    after_help = "It changes no setting and writes no file. Exits with 1 unless a trial recording got trace."
+)]
+pub(super) struct Args {
+    /// Print one JSON object instead of the table
+    #[arg(long)]
+    json: bool,
+    /// Be the command that a trial traces
+    #[arg(long, hide = true)]
+    exercise: bool,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    version: u32,
+    system: System,
+    access: Access,
+    memory: Memory,
+    /// Whether `--lossless` has the kernel's help; `None` where no event may be opened.
+    kernel_can_hold: Option<bool>,
+    pmus: Vec<Pmu>,
+    trials: Vec<Trial>,
+    works: bool,
+    /// The line of the first trial that got trace.
+    command: Option<String>,
+    problem: Option<String>,
+}
+
+pub(super) fn run(args: &Args) -> Result<u8> {
+    if args.exercise {
+        trial::exercise();
+        return Ok(0);
+    }
+    let sysfs = Sysfs::root();
+    let (machine, platform) = (
+        Machine::current()?,
+        Platform::read(&sysfs, &diagnosis::proc()),
+    );
+    let pmus = pmu::discover(&sysfs).into_iter();
+    let pmus: Vec<_> = pmus.map(|name| Pmu::read(&sysfs, name)).collect();
+    let access = Access::probe(&sysfs);
+    let trials = match trial::run_all(&pmus) {
+        Ok(trials) => trials,
+        Err(signal) => return Ok(128 + signal as u8),
+    };
+    let passed = trials.iter().find(|trial| trial.problem.is_none());
+    let findings = Findings {
+        version: 1,
+        system: System::read(&sysfs, &machine, &platform),
+        memory: Memory::plan(&machine),
+        kernel_can_hold: access.user_space_refusal.is_none().then(kernel_can_hold),
+        access,
+        pmus,
+        works: passed.is_some(),
+        command: passed.map(|trial| trial.command.clone()),
+        problem: match trials.first() {
+            Some(first) => first.problem.clone().filter(|_| passed.is_none()),
+            None => Some(diagnosis::no_trace_pmu(&sysfs, None).to_string()),
+        },
+        trials,
+    };
+    super::print(&match args.json {
+        true => serde_json::to_string_pretty(&findings).context("write JSON")? + "\n",
+        false => words::table(&findings, &platform),
+    })?;
+    Ok(if findings.works { 0 } else { EXIT_CANNOT_TRACE })
+}
