@@ -2,15 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-const ETM3_MAGIC: u64 = u64::from_ne_bytes([0x30; 8]);
-const ETM4_MAGIC: u64 = u64::from_ne_bytes([0x40; 8]);
-const ETE_MAGIC: u64 = u64::from_ne_bytes([0x50; 8]);
-
-/// The newest header version that perf 6.1 reads. Later ones keep its layout.
-pub(super) const STORED_VERSION: u64 = 1;
-
-/// The ids that the formatter's protocol leaves to tracers.
-const VALID_IDS: std::ops::Range<u8> = 1..0x70;
+use crate::pmu::cs_etm::{ETE_MAGIC, ETM3_MAGIC, ETM4_MAGIC, VALID_IDS};
 
 /// Every model's second register is its trace id.
 const TRACE_ID_REGISTER: usize = 1;

@@ -3,15 +3,15 @@
 //! Trace is copied unchanged, and repairing the result changes no byte of it.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::path::Path;
 
 use aux_core::record::kind::AUX_OUTPUT_HW_ID;
 use serde::Serialize;
-use tempfile::SpooledTempFile;
 use zerocopy::IntoBytes;
 
 use super::container::Container;
-use super::coresight::{self, CoreSight, Model};
+use super::coresight::{CoreSight, Model};
 use super::events::Origin;
 use super::info::{Info, WORDS_OFFSET};
 use super::reader::{Item, Recording};
@@ -19,19 +19,17 @@ use super::{Flaw, Reader, RingId, features};
 use crate::Result;
 use crate::error::Context;
 use crate::perfdata::encode::{feature_table, file_start, push_record, string};
+use crate::perfdata::index::Index;
 use crate::perfdata::layout::{
-    Auxtrace, FileHeader, STORED_ATTR_SIZE, Section, auxtrace_type, feature, kind,
+    Auxtrace, FileHeader, STORED_ATTR_SIZE, auxtrace_type, feature, kind,
 };
 use crate::plan::Bytes;
+use crate::pmu::cs_etm::STORED_VERSION;
 
 /// Gathers records, and lets larger pieces of trace go straight to the file.
 const OUTPUT_BUFFER: usize = 64 << 10;
 
-/// The index moves to a temporary file when it outgrows this.
-const INDEX_IN_MEMORY: usize = 2 << 20;
-
 const WRITE: &str = "write the repaired file";
-const KEEP_INDEX: &str = "keep the chunk index in a temporary file (set TMPDIR)";
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Repaired {
@@ -51,13 +49,16 @@ pub(crate) struct Change {
     pub detail: String,
 }
 
-/// Writes the repaired file to `output`, which is empty.
-pub(crate) fn repair(mut reader: Reader, output: impl Write + Seek) -> Result<Repaired> {
+/// Writes the repaired file to `output`, which is empty. A long index waits in `folder`.
+pub(crate) fn repair(
+    mut reader: Reader,
+    output: impl Write + Seek,
+    folder: &Path,
+) -> Result<Repaired> {
     let (header, start) = file_start(&reader.events().list);
     let mut rewrite = Rewrite {
         output: BufWriter::with_capacity(OUTPUT_BUFFER, output),
         len: 0,
-        index: BufWriter::new(tempfile::spooled_tempfile(INDEX_IN_MEMORY)),
         chunks: 0,
         trace_bytes: 0,
         info: (0, Vec::new()),
@@ -66,11 +67,12 @@ pub(crate) fn repair(mut reader: Reader, output: impl Write + Seek) -> Result<Re
         cleared_cpus: 0,
         changes: Vec::new(),
     };
+    let mut index = Index::new(folder);
     rewrite.append(&start)?;
     while let Some(item) = reader.next()? {
-        rewrite.copy(item, &mut reader)?;
+        rewrite.copy(item, &mut reader, &mut index)?;
     }
-    rewrite.finish(header, reader.finish()?)
+    rewrite.finish(header, reader.finish()?, index)
 }
 
 /// Repairs `bytes` in memory, read as a file or, unless `seekable`, as a stream.
@@ -78,7 +80,11 @@ pub(crate) fn repair(mut reader: Reader, output: impl Write + Seek) -> Result<Re
 pub(crate) fn repair_bytes(bytes: &[u8], seekable: bool) -> Result<(Vec<u8>, Repaired)> {
     let mut output = Vec::new();
     let reader = Reader::open(super::Input::from_bytes(bytes, seekable))?;
-    let repaired = repair(reader, io::Cursor::new(&mut output))?;
+    let repaired = repair(
+        reader,
+        std::io::Cursor::new(&mut output),
+        &std::env::temp_dir(),
+    )?;
     output.truncate(repaired.file_bytes as usize);
     Ok((output, repaired))
 }
@@ -86,7 +92,6 @@ pub(crate) fn repair_bytes(bytes: &[u8], seekable: bool) -> Result<(Vec<u8>, Rep
 struct Rewrite<W: Write> {
     output: BufWriter<W>,
     len: u64,
-    index: BufWriter<SpooledTempFile>,
     chunks: u64,
     trace_bytes: u64,
     /// The AUXTRACE_INFO record as written, and its offset.
@@ -120,7 +125,7 @@ impl<W: Write + Seek> Rewrite<W> {
         self.changes.push(Change { kind, detail });
     }
 
-    fn copy(&mut self, item: Item, reader: &mut Reader) -> Result<()> {
+    fn copy(&mut self, item: Item, reader: &mut Reader, index: &mut Index) -> Result<()> {
         let is_coresight = matches!(reader.info(), Some(Info::CoreSight(_)));
         match item {
             Item::Chunk(mut chunk) => {
@@ -129,7 +134,7 @@ impl<W: Write + Seek> Rewrite<W> {
                 if renumber {
                     chunk.reference = self.chunks + 1;
                 }
-                let whole = self.copy_chunk(&chunk, reader)?;
+                let whole = self.copy_chunk(&chunk, reader, index)?;
                 self.renumbered_chunks += u64::from(renumber && whole);
                 Ok(())
             }
@@ -157,8 +162,13 @@ impl<W: Write + Seek> Rewrite<W> {
         }
     }
 
-    fn copy_chunk(&mut self, chunk: &Auxtrace, reader: &mut Reader) -> Result<bool> {
-        let (offset, size) = (self.len, size_of::<Auxtrace>() as u64);
+    fn copy_chunk(
+        &mut self,
+        chunk: &Auxtrace,
+        reader: &mut Reader,
+        index: &mut Index,
+    ) -> Result<bool> {
+        let offset = self.len;
         self.append(chunk.as_bytes())?;
         if !reader.payload(|piece| self.append(piece))? {
             self.seek(offset)?;
@@ -166,16 +176,15 @@ impl<W: Write + Seek> Rewrite<W> {
         }
         self.chunks += 1;
         self.trace_bytes += chunk.size;
-        let entry = Section { offset, size };
-        self.index.write_all(entry.as_bytes()).context(KEEP_INDEX)?;
+        index.push(offset);
         Ok(true)
     }
 
     fn copy_info(&mut self, reader: &Reader) -> Result<()> {
         let mut record = reader.record().to_vec();
         let newer = match reader.info() {
-            Some(Info::CoreSight(etm)) if etm.version > coresight::STORED_VERSION => {
-                set_word(&mut record, 0, coresight::STORED_VERSION);
+            Some(Info::CoreSight(etm)) if etm.version > STORED_VERSION => {
+                set_word(&mut record, 0, STORED_VERSION);
                 Some(("CoreSight", etm.version))
             }
             Some(Info::Spe(spe)) if spe.version > 1 => {
@@ -201,11 +210,16 @@ impl<W: Write + Seek> Rewrite<W> {
         Ok(())
     }
 
-    fn finish(mut self, mut header: FileHeader, mut recording: Recording) -> Result<Repaired> {
+    fn finish(
+        mut self,
+        mut header: FileHeader,
+        mut recording: Recording,
+        index: Index,
+    ) -> Result<Repaired> {
         self.describe_changes(&recording);
         self.complete_features(&mut recording);
         header.data.size = self.len - header.data.offset;
-        self.append_features(&mut header, &recording.features.bodies)?;
+        self.append_features(&mut header, &recording.features.bodies, index)?;
         let file_bytes = self.len;
 
         if let Info::CoreSight(etm) = &mut recording.info {
@@ -225,11 +239,6 @@ impl<W: Write + Seek> Rewrite<W> {
         })
     }
 
-    /// The index is a count, then an entry for each chunk.
-    fn index_size(&self) -> u64 {
-        size_of::<u64>() as u64 + self.chunks * size_of::<Section>() as u64
-    }
-
     fn describe_changes(&mut self, recording: &Recording) {
         match recording.container {
             Container::Pipe => self.changed("pipe", "turned the pipe stream into a file"),
@@ -243,7 +252,7 @@ impl<W: Write + Seek> Rewrite<W> {
         }
         match recording.features.index_size {
             None => self.changed("index", "built the index of chunks"),
-            Some(size) if size == self.index_size() => {}
+            Some(size) if size == Index::len_for(self.chunks) => {}
             Some(_) => self.changed("index", "replaced an index of chunks that perf rejects"),
         }
         if let count @ 1.. = self.renumbered_chunks {
@@ -291,25 +300,21 @@ impl<W: Write + Seek> Rewrite<W> {
         &mut self,
         header: &mut FileHeader,
         bodies: &BTreeMap<u8, Vec<u8>>,
+        index: Index,
     ) -> Result<()> {
         let mut sizes: Vec<_> =
             (bodies.iter().map(|(&bit, body)| (bit, body.len() as u64))).collect();
-        sizes.push((feature::AUXTRACE, self.index_size()));
+        sizes.push((feature::AUXTRACE, index.body_len()));
         sizes.sort_unstable();
         self.append(&feature_table(header, &sizes))?;
-        for (bit, _) in sizes {
-            match bodies.get(&bit) {
-                Some(body) => self.append(body)?,
-                None => self.append_index()?,
-            }
+        for (_, body) in bodies.range(..feature::AUXTRACE) {
+            self.append(body)?;
         }
-        Ok(())
-    }
-
-    fn append_index(&mut self) -> Result<()> {
-        self.append(&self.chunks.to_ne_bytes())?;
-        self.index.rewind().context(KEEP_INDEX)?;
-        self.len += io::copy(self.index.get_mut(), &mut self.output).context(WRITE)?;
+        self.len += index.body_len();
+        index.write_to(&mut self.output).context(WRITE)?;
+        for (_, body) in bodies.range(feature::AUXTRACE..) {
+            self.append(body)?;
+        }
         Ok(())
     }
 

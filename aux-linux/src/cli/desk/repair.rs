@@ -40,7 +40,8 @@ pub(super) fn run(args: Args) -> Result<u8> {
         .open(path);
     let file = file.context(format_args!("create {path:?}"))?;
 
-    let repaired = repair(reader, &file).map_err(|error| {
+    let folder = path.with_file_name(".");
+    let repaired = repair(reader, &file, &folder).map_err(|error| {
         // A stream cannot be read again, so what has been saved of it stays.
         if error.kind() == ErrorKind::Io && !input.is_file() {
             let message = format!("{error}; {path:?} holds the start, and can be repaired");

@@ -1,0 +1,54 @@
+//! `inspect`, `extract` and `repair` on CoreSight and SPE recordings from a real kernel.
+
+mod desk;
+
+use aux_tests::lab::Machine;
+use desk::lab::{
+    FUNCTIONS, OURS, PERF, assert_all_readers_agree, kill_and_repair, pipe_and_repair,
+};
+
+const COUNTED: Machine = Machine::ARM[1];
+
+/// Raw trace from a TRBE, and framed trace from an ETR.
+const CORESIGHT: [&str; 2] = ["cs_etm//u", "cs_etm/@tmc_etr0/u"];
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn inspect_agrees_with_perf_on_its_recordings_and_ours() {
+    let mut guest = COUNTED.guest("");
+    for recorder in [PERF, OURS] {
+        for event in [CORESIGHT[0], CORESIGHT[1], "arm_spe_0//u"] {
+            guest
+                .root(&format!("{recorder} -e {event} -- functions 5"))
+                .ok();
+            let (desk, _) = assert_all_readers_agree(&mut guest);
+            if CORESIGHT.contains(&event) {
+                let packets = desk.opencsd_packets("out").len();
+                assert!(packets > 100, "{recorder} {event}: {packets}");
+                assert_eq!(packets, desk.perf_etm_packets("in"), "{recorder} {event}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn our_killed_coresight_recording_decodes_after_repair() {
+    for event in CORESIGHT {
+        let mut guest = COUNTED.guest("");
+        let (_, repaired) = kill_and_repair(&mut guest, &format!("{OURS} -e {event}"));
+        repaired.assert_shows(FUNCTIONS);
+        repaired.serials().assert_intact();
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn our_piped_recordings_decode_after_repair() {
+    for event in [CORESIGHT[0], CORESIGHT[1], "arm_spe_0//u"] {
+        let mut guest = COUNTED.guest("");
+        let (_, repaired) = pipe_and_repair(&mut guest, &format!("{OURS} -e {event}"));
+        repaired.assert_shows(FUNCTIONS);
+        repaired.serials().assert_intact();
+    }
+}
