@@ -9,12 +9,38 @@
 //! | choose sizes before mapping | [`sizing`] |
 //! | keep account of lost trace | [`Ledger`] |
 //!
+//! Reading is a borrow, and the producer gets the space back only on release:
+//!
+//! ```
+//! use std::io::Write;
+//!
+//! fn drain(ring: &mut aux_core::Consumer, file: &mut impl Write) -> Result<(), Box<dyn std::error::Error>> {
+//!     let grant = ring.grant()?;
+//!     for slice in grant.slices() {
+//!         file.write_all(slice)?;
+//!     }
+//!     grant.release();
+//!     Ok(())
+//! }
+//! # let (mut buffer, mut file) = ([0; 8], Vec::new());
+//! # let mut ring = aux_core::Ring::new(&mut buffer)?.starting_at(aux_core::Position(5));
+//! # let (mut producer, mut consumer) = ring.split();
+//! # let mut segment = producer.begin()?;
+//! # let len = segment.write(0, b"all full");
+//! # segment.end(len, aux_core::AuxFlags::NONE)?;
+//! # drain(&mut consumer, &mut file)?;
+//! # assert_eq!(file, b"all full");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
 //! The feature `model` adds models of the kernel's drivers; `defmt` adds `defmt::Format`.
 #![no_std]
+#![warn(missing_debug_implementations)]
 
 #[cfg(test)]
 extern crate std;
 
+mod describe;
 mod driver;
 mod ledger;
 #[cfg(feature = "model")]

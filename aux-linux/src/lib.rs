@@ -24,6 +24,9 @@ mod desk;
 mod diagnosis;
 mod error;
 mod filter;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod perfdata;
 mod pipeline;
 pub mod plan;

@@ -17,6 +17,28 @@ use crate::{Consumer, LayoutError, Position, Width};
 const SEQLOCK_TRIES: u32 = 10_000;
 
 /// The first page of a live perf mapping.
+///
+/// ```
+/// use core::ptr::NonNull;
+/// use aux_core::{ControlPage, Driver, MmapPage, Width};
+/// use zerocopy::FromZeros;
+///
+/// // These stand in for the two mappings of a perf event.
+/// let (mut first_page, aux) = (MmapPage::new_zeroed(), [7; 8192]);
+/// first_page.aux_head = 5000;
+///
+/// let alignment = Driver::IntelPt.tail_alignment(4096);
+/// // SAFETY: both outlive the consumer, and nothing else touches them meanwhile.
+/// let mut consumer = unsafe {
+///     let page = ControlPage::new(NonNull::from(&mut first_page));
+///     page.aux_consumer(NonNull::from(&aux[..]), Width::NATIVE, alignment)?
+/// };
+/// let grant = consumer.grant()?;
+/// assert_eq!(grant.len(), 5000);
+/// grant.release();
+/// assert_eq!(first_page.aux_tail, 4096);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct ControlPage<'a> {
     page: NonNull<MmapPage>,
     mapping: PhantomData<&'a AtomicU64>,
@@ -26,6 +48,8 @@ pub struct ControlPage<'a> {
 unsafe impl Send for ControlPage<'_> {}
 
 impl<'a> ControlPage<'a> {
+    /// The control page at `page`, which is where the event's first `mmap` starts.
+    ///
     /// # Safety
     ///
     /// `page` is aligned, and stays readable and writable for `'a`. During that time

@@ -1,20 +1,19 @@
 //! The records in the data ring, read in place and without allocation.
 //!
 //! ```
-//! use aux_core::record::{Body, Records};
+//! use aux_core::AuxFlags;
+//! use aux_core::record::{Aux, Body, Header, Records, kind};
+//! use zerocopy::IntoBytes;
 //!
-//! /// Counts the bytes of trace that the waiting records announce.
-//! fn announced(data_ring: &mut aux_core::Consumer) -> Result<u64, Box<dyn std::error::Error>> {
-//!     let grant = data_ring.grant()?;
-//!     let mut bytes = 0;
-//!     for record in Records::new(grant.slices()) {
-//!         if let Body::Aux(aux) = record?.body() {
-//!             bytes += aux.size;
-//!         }
-//!     }
-//!     grant.release();
-//!     Ok(bytes)
-//! }
+//! let header = Header { kind: kind::AUX, misc: 0, size: 32 };
+//! let segment = Aux { offset: 0, size: 4096, flags: AuxFlags::TRUNCATED };
+//! let bytes = [header.as_bytes(), segment.as_bytes()].concat();
+//!
+//! // As `Grant::slices` lends a record that straddles the wrap.
+//! let mut records = Records::new([&bytes[..16], &bytes[16..]]);
+//! assert_eq!(records.next().unwrap()?.body(), Body::Aux(segment));
+//! assert!(records.next().is_none());
+//! # Ok::<(), aux_core::record::Malformed>(())
 //! ```
 
 mod layout;
@@ -29,13 +28,13 @@ use zerocopy::{FromBytes, IntoBytes};
 const HEADER: usize = size_of::<Header>();
 
 /// The whole records in a grant of the data ring. It ends at the first malformed one.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Records<'a> {
     rest: Wrapped<'a>,
 }
 
 /// One record, which may straddle the ring's wrap.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     header: Header,
     bytes: Wrapped<'a>,
@@ -163,7 +162,7 @@ impl<'a> Record<'a> {
 }
 
 /// Bytes in two pieces.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 struct Wrapped<'a>([&'a [u8]; 2]);
 
 impl Wrapped<'_> {

@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use aux_core::{LayoutError, Position, Ring};
+use aux_core::{AuxFlags, LayoutError, Position, Ring};
 
 use crate::trace::{self, consume, produce};
 
@@ -146,4 +146,17 @@ fn cache_hooks_see_each_byte_once() {
         consumer.grant().unwrap().release_first(1);
         assert_eq!(CALLS.take(), spans);
     }
+}
+
+#[test]
+fn debug_output_shows_positions_and_no_trace() {
+    let mut buffer = [0; 64];
+    let mut ring: Ring = Ring::new(&mut buffer).unwrap().starting_at(Position(9));
+    let (mut producer, mut consumer) = ring.split();
+    let segment = producer.begin().unwrap();
+    let expected = "Segment { position: Position(9), free: 63, .. }";
+    assert_eq!(format!("{segment:?}"), expected);
+    segment.end(5, AuxFlags::NONE).unwrap();
+    let expected = "Grant { position: Position(9), len: 5, .. }";
+    assert_eq!(format!("{:?}", consumer.grant().unwrap()), expected);
 }

@@ -8,6 +8,7 @@ use aux_core::sizing::{Budget, PageSize};
 
 use crate::error::Context;
 use crate::plan::{Load, Machine, Memlock, Report, RingSizes, parse_bytes, parse_duration};
+use crate::pmu::{self, Scope, Sysfs};
 use crate::{Error, Result};
 
 const EXIT_DOES_NOT_FIT: u8 = 1;
@@ -38,7 +39,7 @@ pub(super) struct Args {
     /// Trace between wakeups: a size, or a share of the AUX ring such as 1/4
     #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
     watermark: Option<String>,
-    /// The driver that fills the ring: intel_pt, trbe, etr or spe
+    /// The driver that fills the ring: intel_pt, trbe, etr or spe [default: this machine's]
     #[arg(long, value_name = "NAME", value_parser = parse_driver)]
     pmu: Option<Driver>,
     /// How many rings: 1 for --per-thread [default: one for each CPU]
@@ -104,7 +105,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         sizes = sizes.parse_watermark(watermark)?;
     }
     let rings = args.rings.unwrap_or(machine.cpus) as usize;
-    let plan = machine.draft(args.pmu.unwrap_or_else(usual_driver), rings, sizes, false)?;
+    let plan = machine.draft(args.pmu.unwrap_or_else(default_driver), rings, sizes, false)?;
     let report = Report::new(
         &plan,
         Load {
@@ -124,10 +125,18 @@ pub(super) fn run(args: Args) -> Result<u8> {
     Ok(if report.fits { 0 } else { EXIT_DOES_NOT_FIT })
 }
 
-fn usual_driver() -> Driver {
-    match cfg!(any(target_arch = "aarch64", target_arch = "arm")) {
-        true => Driver::Etr,
-        false => Driver::IntelPt,
+/// The one that `record` would use here, or else the usual one for this architecture.
+fn default_driver() -> Driver {
+    let sysfs = Sysfs::root();
+    let cpus = &sysfs.online_cpus().unwrap_or_default();
+    let scope = Scope {
+        cpus,
+        per_cpu: true,
+    };
+    match pmu::configure(&sysfs, None, scope) {
+        Ok(event) => event.driver,
+        Err(_) if cfg!(any(target_arch = "aarch64", target_arch = "arm")) => Driver::Etr,
+        Err(_) => Driver::IntelPt,
     }
 }
 

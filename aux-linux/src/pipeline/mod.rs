@@ -189,8 +189,9 @@ pub(crate) fn run(
                 let _ = helper("aux-delete").spawn_scoped(scope, || drop(file));
             }
         };
+        let writer = &mut writer;
         let writing =
-            helper("aux-writer").spawn_scoped(scope, || writer.run(outlet, delete_displaced));
+            helper("aux-writer").spawn_scoped(scope, move || writer.run(outlet, delete_displaced));
         inlet.writer = Some(writing.context("start the writer")?.thread().clone());
         let (counters, link, staging_bytes) = (
             &counters,

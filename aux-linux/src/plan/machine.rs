@@ -7,7 +7,7 @@ use aux_core::sizing::{Budget, PageSize};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cpus};
 
 /// The kernel's fixed inode number for the initial user namespace.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
@@ -49,12 +49,15 @@ impl Machine {
         let mlock_kb = read("/proc/sys/kernel/perf_event_mlock_kb", |text| {
             text.parse::<i32>().ok()
         })?;
+        let online = read("/sys/devices/system/cpu/online", |text| {
+            cpus::parse(text).ok().filter(|cpus| !cpus.is_empty())
+        })?;
         let system = rustix::system::sysinfo();
         let ram = u128::from(system.totalram) * u128::from(system.mem_unit);
         Ok(Self {
             page,
-            cpus: match read("/sys/devices/system/cpu/online", count_cpus)? {
-                Some(cpus) => cpus,
+            cpus: match online {
+                Some(cpus) => cpus.len() as u32,
                 None => rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count()),
             },
             // The kernel widens a negative value to a huge unsigned one.
@@ -110,14 +113,6 @@ fn read<T>(path: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
     parse(text.trim()).map(Some).ok_or_else(invalid)
 }
 
-fn count_cpus(list: &str) -> Option<u32> {
-    list.split(',').try_fold(0u32, |count, range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let more = last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?;
-        count.checked_add(more)?.checked_add(1)
-    })
-}
-
 fn pinned_bytes(status: &str) -> Option<u64> {
     match status.lines().find_map(|line| line.strip_prefix("VmPin:")) {
         Some(size) => super::parse_bytes(size).ok(),
@@ -128,15 +123,6 @@ fn pinned_bytes(status: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn online_cpus_are_counted_across_holes() {
-        assert_eq!(count_cpus("0"), Some(1));
-        assert_eq!(count_cpus("0-3,8,10-11"), Some(7));
-        for bad in ["", "3-0", "0-4294967295", "all"] {
-            assert_eq!(count_cpus(bad), None);
-        }
-    }
 
     #[test]
     fn pinned_memory_is_read_from_the_status_file() {
