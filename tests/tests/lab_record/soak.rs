@@ -1,7 +1,7 @@
 //! Recordings under random signals, hotplug, stalls and exits: no hang, no leak, no unreported gap.
 
 use aux_tests::lab::{Guest, User};
-use proptest::prelude::RngCore;
+use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::loss::Recorded;
