@@ -19,12 +19,12 @@ pub struct Sample {
 }
 
 impl Recording {
-    /// What `perf ARGUMENTS` prints for this file, where the first is `script` or `report`.
+    /// What `perf ARGUMENTS` prints for this file, where the first is `script`, `report` or `buildid-list`.
     pub fn perf(&self, arguments: &str) -> String {
         let mut perf = Command::new("perf");
         perf.arg("--buildid-dir").arg(self.cache.path());
         perf.args(arguments.split(' ')).arg("-i").arg(self.path());
-        if let Some(root) = &self.root {
+        if let Some(root) = self.root.as_ref().filter(|_| arguments != "buildid-list") {
             perf.arg("--symfs").arg(root);
         }
         host::stdout(&mut perf)
@@ -75,10 +75,21 @@ impl Recording {
         let (samples, errors) = self.decode();
         let first_errors = &errors[..errors.len().min(5)];
         assert!(errors.is_empty(), "decoder errors: {first_errors:#?}");
-        let found: BTreeSet<&str> = samples.iter().map(|s| s.symbol.as_str()).collect();
-        for function in functions {
-            assert!(found.contains(function), "no {function} among {found:?}");
-        }
+        assert_found(&samples, functions);
         samples
+    }
+
+    /// The same for a trace with gaps, each of which the decoder may complain of.
+    #[track_caller]
+    pub fn assert_shows_despite_gaps(&self, functions: &[&str]) {
+        assert_found(&self.decode().0, functions);
+    }
+}
+
+#[track_caller]
+fn assert_found(samples: &[Sample], functions: &[&str]) {
+    let found: BTreeSet<&str> = samples.iter().map(|s| s.symbol.as_str()).collect();
+    for function in functions {
+        assert!(found.contains(function), "no {function} among {found:?}");
     }
 }

@@ -239,6 +239,6 @@ impl Chunk {
     }
 
     pub(super) fn is_ring_of(&self, record: &AuxRecord) -> bool {
-        self.cpu < 0 || self.cpu == record.cpu
+        self.cpu < 0 || record.cpu < 0 || self.cpu == record.cpu
     }
 }

@@ -1,8 +1,6 @@
 //! Runs `inspect`, `extract` and `repair` in a folder of the test's own.
 #![allow(dead_code, reason = "each test program uses a part")]
 
-pub mod lab;
-
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};

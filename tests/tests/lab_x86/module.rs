@@ -1,10 +1,9 @@
 //! The lab's `intel_pt` is what it claims to be, with stock perf as the recorder.
 
-use aux_tests::lab::{Cpus, Guest, Kernel, Machine, Recording, User};
+use aux_tests::lab::{Guest, Recording, User};
 
-const PERF: &str = "perf record -q -N -B --no-bpf-event";
-const COUNTED: Machine = Machine(Kernel::X86_6_12, Cpus::Counted);
-const TWO_CPUS: Machine = Machine(Kernel::X86_6_1, Cpus::Two);
+use crate::cases::desk::PERF;
+use crate::{COUNTED, OLD_TWO_CPUS};
 
 fn record(guest: &mut Guest, arguments: &str) -> Recording {
     guest.root(&format!("{PERF} {arguments}")).ok();
@@ -14,7 +13,7 @@ fn record(guest: &mut Guest, arguments: &str) -> Recording {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn perf_records_and_decodes_every_block() {
-    for (machine, user) in [(COUNTED, User::Unprivileged), (TWO_CPUS, User::Root)] {
+    for (machine, user) in [(COUNTED, User::Unprivileged), (OLD_TWO_CPUS, User::Root)] {
         let mut guest = machine.guest("");
         let command = format!("{PERF} -m 64,1M -e intel_pt//u -- parent 10");
         guest.run(user, &command).ok();
@@ -93,7 +92,7 @@ fn a_replay_comes_out_unchanged() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_ring_can_start_near_four_gibibytes() {
-    for machine in [COUNTED, TWO_CPUS] {
+    for machine in [COUNTED, OLD_TWO_CPUS] {
         let mut guest = machine.guest("start_position=0xfffff000");
         let recording = record(&mut guest, "--per-thread -e intel_pt//u -- spin 10");
         let (first, last) = (recording.aux_records[0], recording.aux_records.last());
@@ -119,7 +118,7 @@ fn address_filters_filter() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn cpu_wide_events_trace_the_kernel_unless_it_is_excluded() {
-    let mut guest = TWO_CPUS.guest("");
+    let mut guest = OLD_TWO_CPUS.guest("");
     let workload = "sh -c 'dd if=/dev/urandom of=/dev/null bs=1M count=2; spin 10'";
     let mut modes = |modifier: &str| {
         let arguments = format!("-a -e intel_pt//{modifier} -- {workload}");
@@ -172,7 +171,7 @@ fn the_serial_check_sees_each_kind_of_fault() {
 fn each_turn_starts_clean() {
     let caps = "test -d /sys/bus/event_source/devices/intel_pt/caps";
     let large: Vec<u8> = (0..5_000_000u32).map(|i| (i ^ i >> 11) as u8).collect();
-    let mut guest = TWO_CPUS.guest("hide=caps");
+    let mut guest = OLD_TWO_CPUS.guest("hide=caps");
     guest.root(caps).exits(1);
     guest.put("large", &large);
     assert!(guest.get("large") == large);
@@ -184,7 +183,7 @@ fn each_turn_starts_clean() {
         .ok();
     drop(guest);
 
-    let mut guest = TWO_CPUS.guest("");
+    let mut guest = OLD_TWO_CPUS.guest("");
     guest.root(caps).ok();
     assert_eq!(guest.root("nproc; ls; pidof spin").stdout, "2\nbin\n");
 }

@@ -2,8 +2,9 @@
 
 use aux_tests::lab::User;
 
-use crate::loss::{Recorded, flood};
-use crate::{COUNTED, OLD_TWO_CPUS, TWO_CPUS, until};
+use crate::cases::{Recorded, until};
+use crate::cases::loss::flood;
+use crate::{COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
@@ -68,7 +69,7 @@ fn mistakes_are_refused_before_the_command_starts() {
             &["psb_period=9", "choices"],
         ),
         ("-e intel_pt/mtc_period=99/u", 2, &["mtc_period", "15"]),
-        ("-e cs_etm//u", 125, &["cs_etm", "intel_pt"]),
+        ("-e cs_etm//u", 2, &["cs_etm", "intel_pt"]),
         ("-m,4Q", 2, &["4Q"]),
         ("-m,1G", 125, &["ulimit -l"]),
         (
@@ -132,7 +133,7 @@ fn a_signal_under_constant_trace_leaves_a_valid_file() {
 fn a_stream_holds_trace_and_nothing_else() {
     let mut guest = COUNTED.guest("");
     let script = "aux-linux record -o - -- sh -c 'echo chatter; functions 2' | cat >stream; \
-                  perf script -i - --itrace=be -F ip,sym <stream";
+                  cat stream | perf script -i - --itrace=be -F ip,sym";
     let output = guest.user(script).ok().says(&["chatter"]);
     assert!(output.stdout.contains("delta") && !output.stdout.contains("error"));
 }

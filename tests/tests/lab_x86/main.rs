@@ -1,13 +1,21 @@
-//! `aux-linux record` and the library on real x86-64 kernels, with the lab's `intel_pt`.
+//! The program and the library on real x86-64 kernels, with the lab's `intel_pt`.
 
+#[path = "../cases/mod.rs"]
+mod cases;
 mod command_line;
 mod crashes;
+#[path = "../desk/mod.rs"]
+mod desk;
+mod doctor;
 mod end_to_end;
 mod keeping_up;
 mod library;
-#[path = "../loss/mod.rs"]
-mod loss;
 mod lossless;
+mod modes;
+mod module;
+mod plan;
+mod reading;
+mod snapshots;
 mod soak;
 
 use aux_tests::lab::{Cpus, Kernel, Machine};
@@ -16,8 +24,3 @@ const COUNTED: Machine = Machine(Kernel::X86_6_12, Cpus::Counted);
 const TWO_CPUS: Machine = Machine(Kernel::X86_6_12, Cpus::Two);
 const OLD_COUNTED: Machine = Machine(Kernel::X86_6_1, Cpus::Counted);
 const OLD_TWO_CPUS: Machine = Machine(Kernel::X86_6_1, Cpus::Two);
-
-/// A shell loop that waits for `condition`.
-fn until(condition: &str) -> String {
-    format!("until {condition}; do usleep 5000; done")
-}

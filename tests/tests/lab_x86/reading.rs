@@ -1,14 +1,11 @@
 //! `inspect`, `extract` and `repair` on Intel PT recordings from a real kernel.
 
-mod desk;
-
-use aux_tests::lab::{Cpus, Kernel, Machine};
-use desk::independent_chunks;
-use desk::lab::{
+use crate::COUNTED;
+use crate::desk::independent_chunks;
+use crate::cases::desk::{
     FUNCTIONS, OURS, PERF, assert_all_readers_agree, kill_and_repair, pipe_and_repair,
 };
 
-const COUNTED: Machine = Machine(Kernel::X86_6_12, Cpus::Counted);
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]

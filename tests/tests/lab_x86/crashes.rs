@@ -2,7 +2,8 @@
 
 use aux_tests::lab::{Recording, User};
 
-use crate::loss::{Recorded, flood};
+use crate::cases::Recorded;
+use crate::cases::loss::flood;
 use crate::{COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]

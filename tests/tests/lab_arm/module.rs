@@ -2,9 +2,8 @@
 
 use aux_tests::lab::{Guest, Machine, Recording};
 
-const PERF: &str = "perf record -q -N -B --no-bpf-event";
-const TWO_CPUS: Machine = Machine::ARM[0];
-const COUNTED: Machine = Machine::ARM[1];
+use crate::cases::desk::PERF;
+use crate::{COUNTED, TWO_CPUS};
 
 fn record(guest: &mut Guest, arguments: &str) -> Recording {
     guest.root(&format!("{PERF} {arguments}")).ok();
@@ -12,7 +11,7 @@ fn record(guest: &mut Guest, arguments: &str) -> Recording {
 }
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn perf_records_and_decodes_every_producer() {
     for machine in Machine::ARM {
         let mut guest = machine.guest("");
@@ -27,7 +26,7 @@ fn perf_records_and_decodes_every_producer() {
 }
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn trbe_collides_at_each_limit_and_spe_pads_up_to_it() {
     let mut guest = COUNTED.guest("rate=20000000");
     let trbe = record(&mut guest, "--per-thread -m,4 -e cs_etm//u -- spin 20");
@@ -49,7 +48,7 @@ fn trbe_collides_at_each_limit_and_spe_pads_up_to_it() {
 }
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn an_etr_that_wraps_keeps_its_newest_trace_behind_a_barrier() {
     let mut guest = COUNTED.guest("sink=etr etr_size=0 rate=20000000");
     let recording = record(&mut guest, "--per-thread -m,64K -e cs_etm//u -- spin 50");
@@ -66,7 +65,7 @@ fn an_etr_that_wraps_keeps_its_newest_trace_behind_a_barrier() {
 }
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn snapshots_filters_and_cpu_wide_events_work() {
     let mut guest = TWO_CPUS.guest("");
     for event in ["cs_etm//u", "cs_etm/@tmc_etr0/u", "arm_spe_0//u"] {
@@ -92,7 +91,7 @@ fn snapshots_filters_and_cpu_wide_events_work() {
 }
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_cpu_without_a_sink_cannot_map_or_is_silent() {
     let mut guest = TWO_CPUS.guest("unreachable=2");
     let refused = guest.root("perf record --no-bpf-event -e cs_etm//u -- true");

@@ -2,7 +2,8 @@
 
 use aux_tests::lab::{Machine, User};
 
-use crate::loss::{self, FAMILY, Recorded, beside_neighbours, flood};
+use crate::cases::Recorded;
+use crate::cases::loss::{self, FAMILY, beside_neighbours, flood};
 use crate::{COUNTED, OLD_COUNTED, TWO_CPUS};
 
 #[test]
@@ -78,10 +79,10 @@ fn lost_sideband_and_partial_segments_are_counted_apart() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn the_command_inherits_no_scheduling() {
-    let mut guest = TWO_CPUS.guest("");
     for (user, changed) in [(User::Root, "policy"), (User::Unprivileged, "se.slice")] {
+        let mut guest = TWO_CPUS.guest("");
         let mut scheduling = |command: &str| {
-            let script = format!("rm -f perf.data; {command} | grep -E '^(policy|prio|se.slice)'");
+            let script = format!("{command} | grep -E '^(policy|prio|se.slice)'");
             guest.run(user, &script).ok().stdout
         };
         let plain = scheduling("cat /proc/self/sched");

@@ -1,9 +1,9 @@
 //! Loss and its prevention on TRBE and ETR, on real arm64 kernels.
 
-mod loss;
-
 use aux_tests::lab::{Cpus, Machine, User};
-use loss::{FAMILY, Recorded, beside_neighbours, flood};
+
+use crate::cases::Recorded;
+use crate::cases::loss::{self, FAMILY, beside_neighbours, flood};
 
 /// Eight pages.
 fn small_ring(machine: Machine) -> &'static str {

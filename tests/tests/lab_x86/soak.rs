@@ -4,8 +4,8 @@ use aux_tests::lab::{Guest, User};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::loss::Recorded;
-use crate::{OLD_TWO_CPUS, TWO_CPUS, until};
+use crate::cases::{Recorded, until};
+use crate::{OLD_TWO_CPUS, TWO_CPUS};
 
 const CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 

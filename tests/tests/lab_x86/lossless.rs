@@ -2,8 +2,9 @@
 
 use aux_tests::lab::User;
 
-use crate::loss::{self, FAMILY, Recorded, flood, to_slow_storage};
-use crate::{COUNTED, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS, until};
+use crate::cases::{Recorded, until};
+use crate::cases::loss::{self, FAMILY, flood, to_slow_storage};
+use crate::{COUNTED, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]

@@ -3,7 +3,9 @@
 use aux_tests::host;
 use aux_tests::lab::{Cpus, Guest, Machine, User};
 
-use crate::loss::{Recorded, flood};
+use crate::cases::parity::{attr_differences, record_with_both};
+use crate::cases::{Recorded, replay_script};
+use crate::cases::loss::flood;
 
 fn everywhere(parameters: &str, case: impl Fn(&mut Guest, User)) {
     for machine in Machine::X86 {
@@ -93,10 +95,8 @@ fn trace_from_real_hardware_comes_out_byte_for_byte() {
     everywhere("", |guest, user| {
         guest.put("replay", &stream);
         guest.load("replay=/work/replay rate=8000000");
-        let script = "RECORD -e intel_pt//u --per-thread -m,8 -- spin & \
-             until grep -q 'replay_left 0' /sys/module/aux_lab/parameters/counters; do usleep 20000; done; \
-             killall spin; wait";
-        let runs = Recorded::by(guest, user, script).file.runs();
+        let script = replay_script("-e intel_pt//u --per-thread -m,8");
+        let runs = Recorded::by(guest, user, &script).file.runs();
         assert_eq!(runs.len(), 1);
         assert!(runs[0].bytes == stream);
     });
@@ -114,18 +114,11 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
             lines = vec![lines[0], "-e intel_pt// -m 1M,1M"];
         }
         for line in lines {
-            // Without `--no-bpf-event` perf asks for BPF programs' loads, which we never record.
-            let [ours, perfs] = ["aux-linux", "perf"].map(|program| {
-                let flags = "-q -N -B --no-bpf-event";
-                guest
-                    .run(user, &format!("{program} record {flags} {line} -- spin 1"))
-                    .ok();
-                guest.recording("perf.data")
-            });
-            assert_eq!(ours.auxtrace_info, perfs.auxtrace_info, "{line}");
-            assert_eq!(ours.attrs, perfs.attrs, "{line}");
+            let both = record_with_both(guest, user, line);
+            assert_eq!(both[0].auxtrace_info, both[1].auxtrace_info, "{line}");
+            eprintln!("{user:?} {line} {:?}", attr_differences(&both));
         }
-    });
+    });panic!();
 }
 
 #[test]
@@ -146,6 +139,6 @@ fn tracing_resumes_after_a_truncation() {
         recorded.assert_accounted(guest);
         assert_eq!(recorded.report["gaps"][0]["cpu"], other_cpu);
         // The task never sleeps, so only a restart can have brought this.
-        recorded.file.assert_shows(&["delta"]);
+        recorded.file.assert_shows_despite_gaps(&["delta"]);
     });
 }

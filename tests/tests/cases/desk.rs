@@ -2,7 +2,7 @@
 
 use aux_tests::lab::{Guest, Recording};
 
-use super::{Desk, independent_chunks, kinds};
+use crate::desk::{Desk, independent_chunks, kinds};
 
 pub const PERF: &str = "perf record -q -N -B --no-bpf-event";
 pub const OURS: &str = "aux-linux record";

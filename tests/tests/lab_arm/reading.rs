@@ -1,23 +1,20 @@
 //! `inspect`, `extract` and `repair` on CoreSight and SPE recordings from a real kernel.
 
-mod desk;
-
-use aux_tests::lab::Machine;
-use desk::lab::{
+use crate::{COUNTED, ETR, SPE, TRBE};
+use crate::cases::desk::{
     FUNCTIONS, OURS, PERF, assert_all_readers_agree, kill_and_repair, pipe_and_repair,
 };
 
-const COUNTED: Machine = Machine::ARM[1];
 
 /// Raw trace from a TRBE, and framed trace from an ETR.
-const CORESIGHT: [&str; 2] = ["cs_etm//u", "cs_etm/@tmc_etr0/u"];
+const CORESIGHT: [&str; 2] = [TRBE, ETR];
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn inspect_agrees_with_perf_on_its_recordings_and_ours() {
     let mut guest = COUNTED.guest("");
     for recorder in [PERF, OURS] {
-        for event in [CORESIGHT[0], CORESIGHT[1], "arm_spe_0//u"] {
+        for event in [TRBE, ETR, SPE] {
             guest
                 .root(&format!("{recorder} -e {event} -- functions 5"))
                 .ok();
@@ -32,7 +29,7 @@ fn inspect_agrees_with_perf_on_its_recordings_and_ours() {
 }
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn our_killed_coresight_recording_decodes_after_repair() {
     for event in CORESIGHT {
         let mut guest = COUNTED.guest("");
@@ -43,9 +40,9 @@ fn our_killed_coresight_recording_decodes_after_repair() {
 }
 
 #[test]
-#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn our_piped_recordings_decode_after_repair() {
-    for event in [CORESIGHT[0], CORESIGHT[1], "arm_spe_0//u"] {
+    for event in [TRBE, ETR, SPE] {
         let mut guest = COUNTED.guest("");
         let (_, repaired) = pipe_and_repair(&mut guest, &format!("{OURS} -e {event}"));
         repaired.assert_shows(FUNCTIONS);

@@ -1,0 +1,68 @@
+//! The flight recorder, with any PMU.
+
+use aux_tests::lab::{Guest, User};
+
+use super::Recorded;
+use super::modes::CONTROL;
+
+/// `event` is flags that choose the PMU, and a ring that `crash 30` overfills.
+pub fn a_crash_leaves_its_last_moments(guest: &mut Guest, event: &str) {
+    guest.load("rate=8000000");
+    for flag in ["-Se", "--snapshot-on-failure"] {
+        let script = format!("RECORD {event} {flag} -- crash 30; [ $? = 139 ]");
+        let recorded = Recorded::by(guest, User::Unprivileged, &script);
+        let samples = recorded.file.assert_shows(&["healthy"]);
+        assert_eq!(samples.last().unwrap().symbol, "doomed", "{event} {flag}");
+        assert!(recorded.file.serials().lost > 0, "the ring never wrapped");
+    }
+    let kept = guest.get("perf.data");
+    let healthy = format!("aux-linux record {event} --snapshot-on-failure -- spin 1");
+    guest.user(&healthy).ok().says(&["no file was kept"]);
+    assert!(guest.get("perf.data") == kept);
+}
+
+pub fn snapshots_are_taken_on_request(guest: &mut Guest) {
+    // Signals and commands are taken in order, so the answer shows that the snapshot is done.
+    let work = "functions 2; kill -USR2 $PPID; tell ping; threads 1 2; tell snapshot; spin 2";
+    let script = format!("{CONTROL}; RECORD -S --control fifo:ctl,ack -- sh -c '{work}'");
+    let recorded = Recorded::by(guest, User::Unprivileged, &script);
+    assert_eq!(recorded.number("snapshots"), 2);
+    let samples = recorded.file.assert_shows(&["alpha", "delta", "in_thread"]);
+    assert!(samples.iter().all(|sample| sample.symbol != "spinning"));
+
+    let script = "RECORD -Se8K -m,1M --per-thread -- functions 20";
+    let recorded = Recorded::by(guest, User::Unprivileged, script);
+    assert_eq!(recorded.number("trace_bytes"), 8192);
+    let samples = recorded.file.assert_shows(&["delta"]);
+    assert!(samples.iter().all(|sample| sample.symbol != "alpha"));
+}
+
+/// Needs a counted CPU.
+pub fn a_second_snapshot_holds_only_what_is_new(guest: &mut Guest) {
+    guest.load("rate=8000000");
+    let work = "spin 40; tell snapshot; functions 1; tell snapshot";
+    let script = format!("{CONTROL}; RECORD -S -m,128K --control fifo:ctl,ack -- sh -c '{work}'");
+    let file = Recorded::by(guest, User::Unprivileged, &script).file;
+    let sizes: Vec<_> = file.chunks.iter().map(|chunk| chunk.bytes.len()).collect();
+    assert!(matches!(sizes[..], [0x20000, 1..0x10000]), "{sizes:?}");
+    file.assert_shows(&["spinning", "alpha", "delta"]);
+    assert_eq!(file.serials().disordered, 0);
+}
+
+pub fn a_program_that_exits_at_once_is_in_the_file(guest: &mut Guest) {
+    for flags in ["", "-Se", "-Se --per-thread"] {
+        guest.load("");
+        let script = format!("RECORD {flags} -- spin 0");
+        let file = Recorded::by(guest, User::Unprivileged, &script).file;
+        file.serials().assert_intact();
+        assert!(file.trace_bytes() >= guest.counters().written, "{flags}");
+    }
+}
+
+/// 20,000 records of about 100 bytes pass through a history of 256 KiB.
+pub fn sideband_is_bounded_and_old_mappings_survive(guest: &mut Guest) {
+    let script = "RECORD --snapshot-on-failure --staging 256K -m 1M,2 -- churn 20000; [ $? = 1 ]";
+    let recorded = Recorded::by(guest, User::Root, script);
+    assert!(recorded.number("file_bytes") < 320 << 10);
+    recorded.file.assert_shows(&["after_churn"]);
+}

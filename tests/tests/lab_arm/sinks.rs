@@ -1,0 +1,101 @@
+//! Sinks that need flushing, are busy or are out of reach, and SPE PMUs that share out the CPUs.
+
+use aux_tests::lab::{Machine, User};
+
+use crate::cases::Recorded;
+use crate::{COUNTED, TWO_CPUS};
+
+/// The sink's buffer is 1 MiB, and the task makes 4 MB.
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
+    const MODULE: &str = "sink=etr rate=8000000";
+    const LINE: &str = "-e cs_etm//u -m,1M --per-thread -- spin 500";
+    for machine in Machine::ARM {
+        let mut guest = machine.guest(MODULE);
+        // On two CPUs the task runs on, untraced, through each flush.
+        let script = format!("RECORD --flush-interval 20ms {LINE}");
+        let recorded = Recorded::by(&mut guest, User::Unprivileged, &script);
+        recorded.assert_accounted(&mut guest);
+        assert_eq!(recorded.number("losses"), recorded.count("flush_pause"));
+        assert!(recorded.count("flush_pause") > 10);
+        let counters = guest.counters();
+        assert_eq!(counters.dropped, 0);
+        assert!(counters.written > 3_000_000, "{counters:?}");
+        eprintln!("{machine:?} {counters:?} pauses {}", recorded.file.serials().pauses);
+    }
+
+    let mut guest = COUNTED.guest(MODULE);
+    let perf = format!("perf record -q -N -B --no-bpf-event {LINE}");
+    guest.user(&perf).ok();
+    eprintln!("perf {:?}", guest.counters());
+    assert!(guest.counters().written < 2_000_000);
+    panic!();
+}
+
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn a_flush_interval_that_is_too_long_is_named() {
+    let mut guest = COUNTED.guest("sink=etr etr_size=0 rate=8000000");
+    let command = "aux-linux record --strict -m,64K -- spin 150";
+    let words = ["truncated", "flush pause", "a shorter --flush-interval"];
+    guest.user(command).exits(123).says(&words);
+}
+
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn a_refused_mapping_names_the_ring_and_not_locked_memory() {
+    for (module, words) in [
+        ("sink=none", &["AUX ring of 4 MiB on CPU 0", "no path"][..]),
+        (
+            "trace_ids=1",
+            &["AUX ring of 4 MiB on CPU 1", "mapped on CPU 0", "trace id"],
+        ),
+    ] {
+        let mut guest = TWO_CPUS.guest(module);
+        let command = "aux-linux record -e cs_etm//u -- true";
+        let said = guest.root(command).exits(125).says(words).stderr;
+        assert!(!said.to_lowercase().contains("lock"), "{said}");
+    }
+}
+
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn a_busy_sink_is_given_up_on() {
+    for (module, command) in [("busy=1", "spin"), ("busy=1 sink=etr", "spin"), ("busy=1", "true")] {
+        let mut guest = COUNTED.guest(module);
+        let output = guest.user(&format!("aux-linux record -- {command}"));
+        output.exits(125).says(&["sink busy or unusable"]);
+        assert!(guest.counters().truncations < 100);
+    }
+}
+
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn each_cpu_uses_its_own_spe_and_uncovered_cpus_are_listed() {
+    let work = "sh -c 'taskset -c 0 spin 10; taskset -c 1 functions 4'";
+    for (module, event, note) in [
+        ("spe=2", "arm_spe//u", None),
+        ("spe=2", "arm_spe_0//u", Some("not tracing CPU 1: outside")),
+        ("unreachable=2", "cs_etm//u", Some("not tracing CPU 1: no path")),
+    ] {
+        let mut guest = TWO_CPUS.guest(module);
+        let output = guest.user(&format!("aux-linux record -e {event} -- {work}"));
+        output.ok().says(note.as_slice());
+        let samples = guest.recording("perf.data").assert_shows(&["spinning"]);
+        let on_cpu_1 = samples.iter().any(|sample| sample.symbol == "beta");
+        assert_eq!(on_cpu_1, note.is_none(), "{event}");
+    }
+}
+
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn doctor_lists_the_sinks_and_tries_each_pmu() {
+    let said = TWO_CPUS.guest("").user("aux-linux doctor").ok().stdout;
+    for words in ["tmc_etr0 trbe0 trbe1", "-e cs_etm//u", "-e arm_spe//u"] {
+        assert!(said.contains(words), "{said}");
+    }
+    let mut bare = COUNTED.bare_guest();
+    let output = bare.user("aux-linux doctor >&2");
+    output.exits(1).says(&["virtual machine"]);
+}
