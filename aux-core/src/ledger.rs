@@ -25,6 +25,8 @@ pub enum GapKind {
     FlushPause,
     /// A CPU went offline, and ran untraced for a moment when it returned.
     CpuOffline,
+    /// Tracing was restarted, and so paused for a moment, while the hardware was running.
+    Restart,
 }
 
 impl GapKind {
@@ -39,6 +41,7 @@ impl GapKind {
         Self::WriteFailed,
         Self::FlushPause,
         Self::CpuOffline,
+        Self::Restart,
     ];
 
     /// The gaps that an AUX record with these flags reports.
@@ -70,6 +73,7 @@ impl GapKind {
             Self::WriteFailed => "write_failed",
             Self::FlushPause => "flush_pause",
             Self::CpuOffline => "cpu_offline",
+            Self::Restart => "restart",
         }
     }
 }

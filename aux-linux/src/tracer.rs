@@ -63,6 +63,7 @@ impl Tracer {
         let scope = Scope {
             cpus: &sysfs.online_cpus()?,
             per_cpu: false,
+            period: None,
         };
         let configured = pmu::configure(&sysfs, event, scope)?;
         let (driver, unit) = (configured.driver, &configured.units[0]);

@@ -1,6 +1,5 @@
 //! `aux-linux plan`.
 
-use std::io::{self, Write};
 use std::num::NonZeroU64;
 
 use aux_core::Driver;
@@ -118,10 +117,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         true => serde_json::to_string_pretty(&report).context("write JSON")? + "\n",
         false => report.to_string(),
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-        written => written.context("write to standard output")?,
-    }
+    super::print(&text)?;
     Ok(if report.fits { 0 } else { EXIT_DOES_NOT_FIT })
 }
 
@@ -132,6 +128,7 @@ fn default_driver() -> Driver {
     let scope = Scope {
         cpus,
         per_cpu: true,
+        period: None,
     };
     match pmu::configure(&sysfs, None, scope) {
         Ok(event) => event.driver,

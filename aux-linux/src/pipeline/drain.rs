@@ -95,15 +95,20 @@ impl<'p> Drain<'p> {
         // A driver that finds no room at all stops without a record. It may have read any tail
         // since `tail_before`. The record of a plain truncation may have come in meanwhile.
         let size = aux.size() as u64;
-        let head = aux
-            .grant()
-            .map(|grant| grant.position().advance(grant.len() as u64));
-        if head.is_ok_and(|head| (size - 1..=size).contains(&head.since(tail_before)))
+        if let Some(head) = head_of(aux)
+            && (size - 1..=size).contains(&head.since(tail_before))
             && !lane.stalled
         {
             self.take_records(lane, data);
             if !std::mem::replace(&mut lane.stalled, true) {
-                self.mark(lane, GapKind::RingFull, 0);
+                lane.stopped_at = Some(head);
+                lane.mark(
+                    &mut self.gaps,
+                    &mut self.sideband,
+                    GapKind::RingFull,
+                    head,
+                    0,
+                );
             }
         }
         records_taken && trace_taken
@@ -128,7 +133,7 @@ impl<'p> Drain<'p> {
                 Err(_) => {
                     let unread = aux.position();
                     lane.position = aux.skip_to_head();
-                    lane.stalled = true;
+                    (lane.stalled, lane.stopped_at) = (true, Some(lane.position));
                     self.mark(lane, GapKind::Overrun, lane.position.since(unread));
                     if let Some(chunk) =
                         self.chunk.as_mut().filter(|chunk| chunk.lane == lane.index)
@@ -231,7 +236,11 @@ impl<'p> Drain<'p> {
             return len;
         }
         self.capped = true;
-        allowed as usize & !15
+        // A cut falls inside a packet, so it is only better than no trace at all.
+        match self.trace_bytes {
+            0 => allowed as usize & !15,
+            _ => 0,
+        }
     }
 
     /// Completes the last chunk and stages the records that waited for it. False if that must wait.
@@ -268,7 +277,27 @@ impl<'p> Drain<'p> {
 
     /// Logs a gap that the kernel's records do not show, and shows it in the file.
     pub fn mark(&mut self, lane: &Lane, kind: GapKind, amount: u64) {
-        lane.mark(&mut self.gaps, &mut self.sideband, kind, amount);
+        lane.mark(
+            &mut self.gaps,
+            &mut self.sideband,
+            kind,
+            lane.position,
+            amount,
+        );
+    }
+
+    /// Logs the pause of a restart, unless the hardware still stands where it last stopped.
+    /// Call it while the lane's events are off.
+    pub fn mark_restart(&mut self, lane: &Lane, aux: &mut Consumer) {
+        if let Some(head) = head_of(aux).filter(|head| Some(*head) != lane.stopped_at) {
+            lane.mark(
+                &mut self.gaps,
+                &mut self.sideband,
+                GapKind::Restart,
+                head,
+                0,
+            );
+        }
     }
 
     /// Makes all that was drained readable, even if we are killed. Call it only after every
@@ -366,6 +395,11 @@ impl<'p> Drain<'p> {
         self.inlet.close();
         (self.gaps, self.capped)
     }
+}
+
+fn head_of(aux: &mut Consumer) -> Option<Position> {
+    let grant = aux.grant().ok()?;
+    Some(grant.position().advance(grant.len() as u64))
 }
 
 /// The length of the records that lie wholly within the first `limit` bytes.

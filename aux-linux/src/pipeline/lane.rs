@@ -41,6 +41,8 @@ pub(crate) struct Lane {
     pub renamed: Vec<(u64, u64)>,
     /// Tracing has stopped, or may have, and must be restarted once the ring has room.
     pub stalled: bool,
+    /// Where in the ring the latest logged stop is.
+    pub stopped_at: Option<Position>,
     /// Whether the latest AUX record was a truncation that brought no trace.
     pub last_truncation_was_empty: bool,
     /// The clock of the trace's own timestamps, from which perf takes their top bits.
@@ -70,6 +72,7 @@ impl Lane {
             position: Position(0),
             renamed: Vec::new(),
             stalled: false,
+            stopped_at: None,
             last_truncation_was_empty: false,
             clock: timestamp_counter,
             known_lost: 0,
@@ -89,15 +92,22 @@ impl Lane {
 
     /// Logs a gap that no record of the kernel's shows, and appends an empty AUX record so
     /// that the file shows it too.
-    pub fn mark(&self, gaps: &mut Gaps, out: &mut Vec<u8>, kind: GapKind, amount: u64) {
-        self.log(gaps, kind, amount);
+    pub fn mark(
+        &self,
+        gaps: &mut Gaps,
+        out: &mut Vec<u8>,
+        kind: GapKind,
+        at: Position,
+        amount: u64,
+    ) {
+        self.log_at(gaps, kind, at, amount);
         let flags = match kind {
-            GapKind::FlushPause | GapKind::CpuOffline => AuxFlags::PARTIAL,
+            GapKind::FlushPause | GapKind::CpuOffline | GapKind::Restart => AuxFlags::PARTIAL,
             _ => AuxFlags::TRUNCATED,
         };
         if out.capacity() - out.len() >= MARKER_BYTES {
             let aux = Aux {
-                offset: self.position.advance(self.base).0,
+                offset: at.advance(self.base).0,
                 size: 0,
                 flags,
             };
@@ -176,7 +186,9 @@ impl Lane {
             self.log_at(gaps, kind, start.advance(aux.size), 0);
         }
         let truncated = aux.flags.contains(AuxFlags::TRUNCATED);
-        self.stalled |= truncated;
+        if truncated {
+            (self.stalled, self.stopped_at) = (true, Some(start.advance(aux.size)));
+        }
         self.last_truncation_was_empty = truncated && aux.size == 0;
         let _ = start
             .advance(self.base)

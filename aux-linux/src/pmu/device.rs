@@ -59,6 +59,7 @@ impl Device {
         let pmu = &self.name;
         let Some(field) = self.field(term)? else {
             let mut choices = self.terms();
+            choices.extend(self.files.folder("events").entries());
             choices.extend(["config", "config1", "config2", "period", "name"].map(String::from));
             let choices = choices.join(", ");
             return Err(Error::usage(format!(
@@ -78,13 +79,22 @@ impl Device {
     /// Lays the user's terms and modifiers over the defaults in `attr`.
     pub fn apply(&self, attr: &mut Attr, spec: &EventSpec) -> Result<()> {
         for (term, value) in &spec.terms {
-            match term.as_str() {
-                "period" => attr.sample_period = *value,
-                _ => self.set(attr, term, *value)?,
+            let alias = self.alias(term)?;
+            for (term, value) in alias.unwrap_or_else(|| vec![(term.clone(), *value)]) {
+                match term.as_str() {
+                    "period" => attr.sample_period = value,
+                    _ => self.set(attr, &term, value)?,
+                }
             }
         }
         spec.apply_modifiers(attr);
         Ok(())
+    }
+
+    /// The terms that `name` stands for, as CoreSight's `autofdo` does.
+    fn alias(&self, name: &str) -> Result<Option<Vec<(String, u64)>>> {
+        let parse = |terms: &str| Some(EventSpec::parse(&format!("/{terms}/")).ok()?.terms);
+        self.files.folder("events").parsed(name, parse)
     }
 
     /// How many address filters the hardware has.

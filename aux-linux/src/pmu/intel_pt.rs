@@ -4,7 +4,7 @@ use aux_core::Driver;
 use zerocopy::IntoBytes;
 
 use super::{Configured, Device, EventSpec, Facts, Metadata, Scope, Switches, Sysfs, Unit};
-use crate::attr::Attr;
+use crate::attr::{Attr, flag};
 use crate::perfdata::layout::auxtrace_type;
 use crate::sys::cpu::cpuid;
 use crate::{Error, Result};
@@ -46,6 +46,11 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
     let pmu = Device::open(sysfs, &spec.pmu)?;
     let mut attr = defaults(&pmu)?;
     pmu.apply(&mut attr, spec)?;
+    // As in perf: KVM keeps guests out of the host's trace only in its host-guest mode.
+    if !spec.names_guests() {
+        let mode = sysfs.text("module/kvm_intel/parameters/pt_mode");
+        attr.set(flag::EXCLUDE_GUEST, mode.as_deref() == Some("1"));
+    }
     let mut notes = Vec::new();
     if spec.sets("pt") && pmu.get(&attr, "pt")? == 0 {
         notes.push("pt=0 makes no sense, so it is 1".into());

@@ -25,6 +25,8 @@ pub(crate) struct Scope<'a> {
     pub cpus: &'a [u32],
     /// Whether each CPU gets a ring, rather than each thread.
     pub per_cpu: bool,
+    /// The sampling period, unless the event has a term for it.
+    pub period: Option<u64>,
 }
 
 /// An event, checked against its PMU and with perf's defaults filled in.
@@ -116,6 +118,9 @@ pub(crate) fn configure(sysfs: &Sysfs, event: Option<&str>, scope: Scope) -> Res
         }
         (None, None) => return Err(diagnosis::no_trace_pmu(sysfs, None)),
     };
+    if let Some(period) = scope.period {
+        spec.terms.insert(0, ("period".into(), period));
+    }
     let user_only = !spec.names_levels() && !diagnosis::Privilege::current().may_trace_kernel();
     if user_only {
         spec = spec.in_user_space();

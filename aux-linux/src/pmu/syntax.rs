@@ -92,6 +92,11 @@ impl EventSpec {
         self.modifiers.contains(['u', 'k', 'h'])
     }
 
+    /// Whether the user chose between guests and the host.
+    pub fn names_guests(&self) -> bool {
+        self.modifiers.contains(['G', 'H'])
+    }
+
     /// The same event for user space only.
     pub fn in_user_space(mut self) -> Self {
         self.modifiers.push('u');

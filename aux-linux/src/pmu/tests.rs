@@ -45,6 +45,7 @@ fn attr_on(root: &TempDir, event: Option<&str>) -> Result<Attr> {
     let scope = Scope {
         cpus: &[0],
         per_cpu: true,
+        period: None,
     };
     Ok(configure(&Sysfs::at(root.path()), event, scope)?.units[0].attr)
 }

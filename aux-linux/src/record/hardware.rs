@@ -41,6 +41,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         Scope {
             cpus: &subjects.cpus,
             per_cpu,
+            period: options.period,
         },
     )?;
     configured

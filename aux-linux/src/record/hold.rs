@@ -12,10 +12,11 @@ use super::workload::Workload;
 use crate::Result;
 use crate::attr::{Attr, flag};
 use crate::error::Context;
+use crate::perfdata::sideband::Stamp;
 use crate::sys::event::{Event, Owner};
 use crate::sys::mapping::DataRing;
 use crate::sys::process::Guardian;
-use crate::sys::signal::Signals;
+use crate::sys::signal::{Signals, stop_thread};
 
 /// How long to wait for a stop that should come, before acting as if it had.
 pub(super) const WATCHDOG: Duration = Duration::from_millis(5);
@@ -105,21 +106,32 @@ impl Hold {
             .map(|terminal| tcsetpgrp(terminal, getpgrp()));
     }
 
-    /// A ring woke us, with trace from `pid`.
-    pub fn woken(&mut self, pid: u32) {
+    /// A ring woke us, with trace from `task`.
+    pub fn woken(&mut self, task: Stamp) {
         if self.by_kernel {
             self.since.get_or_insert_with(Instant::now);
         }
-        self.check_member(pid);
+        // The group's stop goes to each first thread, and the others run on until that one has had a CPU.
+        if let Some(process) = self.check_member(task.pid)
+            && self.since.is_some()
+            && task.tid != task.pid
+        {
+            stop_thread(process, task.tid);
+        }
     }
 
-    pub fn check_member(&mut self, pid: u32) {
-        let other = Pid::from_raw(pid.cast_signed().max(0)).filter(|pid| *pid != self.group);
-        if self.escaped.is_none()
-            && other.is_some_and(|pid| getpgid(Some(pid)).is_ok_and(|group| group != self.group))
-        {
-            self.escaped = Some(pid);
+    /// The process, if it is still in the group.
+    pub fn check_member(&mut self, pid: u32) -> Option<Pid> {
+        let process = Pid::from_raw(pid.cast_signed().max(0))?;
+        if process == self.group || getpgid(Some(process)).ok()? == self.group {
+            return Some(process);
         }
+        if self.escaped.is_none() {
+            self.escaped = Some(pid);
+            // It may have taken a stop with it.
+            let _ = kill_process(process, Signal::CONT);
+        }
+        None
     }
 
     /// The command was seen to stop.

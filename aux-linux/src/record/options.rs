@@ -10,6 +10,8 @@ use crate::plan::RingSizes;
 pub(crate) struct Options {
     /// In perf's syntax; `None` is the machine's trace PMU.
     pub event: Option<String>,
+    /// The sampling period, for SPE.
+    pub period: Option<u64>,
     pub sizes: RingSizes,
     pub target: Target,
     /// Traced if it is the target; otherwise it only says when to stop. May be empty.
@@ -55,6 +57,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             event: None,
+            period: None,
             sizes: RingSizes::default(),
             target: Target::Command,
             command: Vec::new(),

@@ -42,6 +42,11 @@ impl<'d, 'p> RingSet<'d, 'p> {
         self.backlog.is_empty()
     }
 
+    /// Whether staging is short of room for what a task makes before it stops. If so, the bell will ring.
+    pub fn is_pressed(&mut self) -> bool {
+        !self.is_caught_up() || self.drain.is_half_full()
+    }
+
     /// Drains one slot as far as staging allows, and restarts its hardware if that has stopped.
     pub fn service(&mut self, index: usize) -> Result<()> {
         let slot = &mut self.slots[index];
@@ -57,7 +62,7 @@ impl<'d, 'p> RingSet<'d, 'p> {
             return Ok(());
         }
         if slot.lane.stalled && self.tracing && slot.futile_restarts() < EAGER_RESTARTS {
-            slot.restart()?;
+            slot.restart(self.drain)?;
         }
         Ok(())
     }
@@ -90,7 +95,7 @@ impl<'d, 'p> RingSet<'d, 'p> {
             if !slot.lane.stalled {
                 slot.switch(true, true)?;
             } else if slot.futile_restarts() < MOST_RESTARTS {
-                slot.restart()?;
+                slot.restart(self.drain)?;
             } else {
                 return Err(sink_unusable());
             }

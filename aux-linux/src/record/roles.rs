@@ -59,12 +59,6 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
     if tracks_switches {
         tracking |= flag::CONTEXT_SWITCH;
     }
-    // PT's decoder must know who is on a CPU before that CPU's trace begins.
-    roles.push(dummy(
-        tracking,
-        tracks_switches && configured.switches == Switches::All,
-        cpu_wide,
-    ));
     if switches_apart {
         roles.push(dummy(flag::CONTEXT_SWITCH, true, true));
     }
@@ -73,12 +67,12 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
         && may_see_all
         && !roles[0].event.attr.has(flag::EXCLUDE_KERNEL)
     {
-        roles[configured.units.len()]
-            .event
-            .attr
-            .set(flag::KSYMBOL, false);
+        tracking &= !flag::KSYMBOL;
         roles.push(dummy(flag::TEXT_POKE | flag::KSYMBOL, true, true));
     }
+    // PT's decoder must know who is on a CPU before that CPU's trace begins.
+    let at_once = tracks_switches && configured.switches == Switches::All;
+    roles.push(dummy(tracking, at_once, cpu_wide));
     roles
 }
 

@@ -150,14 +150,14 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             .try_for_each(Workload::confirm_exec)
     }
 
-    fn deadline(&self) -> Instant {
+    fn deadline(&mut self) -> Instant {
         let switch = self.schedule.0.first().map(|after| self.started + *after);
         // While we are behind, the bell comes first, and the watchdog has nothing to do.
         let hold = self
             .around
             .hold
             .as_ref()
-            .filter(|hold| hold.by_kernel && self.rings.is_caught_up());
+            .filter(|hold| hold.by_kernel && !self.rings.is_pressed());
         let others = [self.next_flush, switch, hold.and_then(Hold::deadline)];
         others
             .into_iter()
@@ -168,7 +168,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
     fn on_wakeup(&mut self, slot: usize) -> Result<()> {
         self.rings.service(slot)?;
         if let Some(hold) = &mut self.around.hold {
-            hold.woken(self.rings.slots[slot].lane.stamp.pid);
+            hold.woken(self.rings.slots[slot].lane.stamp);
         }
         Ok(())
     }
@@ -304,12 +304,11 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             self.rings.drain.checkpoint();
         }
         if let Some(hold) = &mut self.around.hold {
-            self.rings
-                .slots
-                .iter()
-                .for_each(|slot| hold.check_member(slot.lane.stamp.pid));
+            for slot in &self.rings.slots {
+                hold.check_member(slot.lane.stamp.pid);
+            }
             // For a stop that came after the watchdog, and that we could not see.
-            if hold.by_kernel && self.rings.is_caught_up() {
+            if hold.by_kernel && !self.rings.is_pressed() {
                 hold.resume();
             }
         }
@@ -347,14 +346,11 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         let Some(hold) = &mut self.around.hold else {
             return;
         };
-        if hold.by_kernel {
-            if self.rings.is_caught_up() {
-                hold.caught_up();
-            }
-        } else if !self.rings.is_caught_up() || self.rings.drain.is_half_full() {
-            hold.stop();
-        } else if hold.deadline().is_some() {
-            hold.resume();
+        match (hold.by_kernel, self.rings.is_pressed()) {
+            (true, false) => hold.caught_up(),
+            (false, true) => hold.stop(),
+            (false, false) if hold.deadline().is_some() => hold.resume(),
+            _ => {}
         }
     }
 }

@@ -6,7 +6,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Result;
 use crate::error::Context;
-use crate::pipeline::Lane;
+use crate::pipeline::{Drain, Lane};
 use crate::sys::event::Event;
 use crate::sys::mapping::{DataRing, Rings};
 
@@ -96,10 +96,13 @@ impl Slot {
 
     /// Starts hardware that has stopped. Enabling alone would not: the kernel may still think
     /// that the event is on, or be about to switch it off.
-    pub fn restart(&mut self) -> Result<()> {
+    pub fn restart(&mut self, drain: &mut Drain) -> Result<()> {
         self.futile_restarts = (self.futile_restarts() + 1, self.lane.position.0);
         self.lane.stalled = false;
         self.switch(true, false)?;
+        if let Some((lane, _, Some(aux))) = self.rings() {
+            drain.mark_restart(lane, aux);
+        }
         self.switch(true, true)
     }
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
 use rustix::io::Result;
+use rustix::process::Pid;
 
 use super::checked;
 
@@ -67,6 +68,19 @@ pub(crate) fn is_ignored(signal: i32) -> bool {
         libc::sigaction(signal, ptr::null(), &raw mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// Sends SIGSTOP to one thread, which stops its whole process as soon as it would run on.
+pub(crate) fn stop_thread(process: Pid, thread: u32) {
+    // SAFETY: the call takes only numbers.
+    unsafe {
+        libc::syscall(
+            libc::SYS_tgkill,
+            process.as_raw_pid(),
+            thread,
+            libc::SIGSTOP,
+        )
+    };
 }
 
 impl AsFd for Signals {

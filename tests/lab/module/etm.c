@@ -4,6 +4,8 @@
 #include "arm.h"
 
 #define MAX_CPUS 8
+/* The one configuration that a kernel loads by itself. */
+#define AUTOFDO_ID 0xa7c3dddd
 
 static char *sink = "trbe";
 module_param(sink, charp, 0444);
@@ -38,6 +40,7 @@ static const struct lab_text formats[] = {
 	{ "format/sinkid", "config2:0-31" },
 	{ "format/configid", "config2:32-63" },
 	{ "format/cc_threshold", "config3:0-11" },
+	{ "events/autofdo", "configid=" __stringify(AUTOFDO_ID) },
 };
 
 static const struct tracer {
@@ -124,6 +127,7 @@ static void free_ring(void *data)
 static void *setup(struct perf_event *event, void **pages, int nr_pages, bool snapshot)
 {
 	const struct lab_sink *chosen = NULL, *found;
+	u32 configuration = event->attr.config2 >> 32;
 	unsigned long traced_cpus = 0;
 	struct lab_ring *ring;
 	int cpu;
@@ -134,8 +138,7 @@ static void *setup(struct perf_event *event, void **pages, int nr_pages, bool sn
 		if (found && found == chosen)
 			traced_cpus |= BIT(cpu);
 	}
-	/* No configuration is loaded, so every configid is unknown. */
-	if (!chosen || nr_pages < chosen->min_pages || event->attr.config2 >> 32)
+	if (!chosen || nr_pages < chosen->min_pages || (configuration && configuration != AUTOFDO_ID))
 		return NULL;
 	ring = lab_ring_setup(event, pages, nr_pages, snapshot);
 	if (!ring)

@@ -68,7 +68,12 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
             for mode in ["", "--per-thread"] {
                 let line = format!("-e {event} {mode} -m,512K");
                 let both = record_with_both(&mut guest, User::Root, &line);
-                eprintln!("{machine:?} {line} {:?}\n{:x?}\n{:x?}", attr_differences(&both), both[0].auxtrace_info, both[1].auxtrace_info);
+                eprintln!(
+                    "{machine:?} {line} {:?}\n{:x?}\n{:x?}",
+                    attr_differences(&both),
+                    both[0].auxtrace_info,
+                    both[1].auxtrace_info
+                );
             }
         }
     }

@@ -17,7 +17,11 @@ fn attaching_covers_threads_that_come_and_go() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn whole_cpus_are_traced() {
-    for module in ["rate=500000", "rate=500000 sink=etr", "rate=500000 sink=off"] {
+    for module in [
+        "rate=500000",
+        "rate=500000 sink=etr",
+        "rate=500000 sink=off",
+    ] {
         modes::whole_cpus_are_traced(&mut TWO_CPUS.guest(module));
     }
 }
@@ -107,6 +111,11 @@ fn the_lines_of_the_manuals_work_or_are_refused_by_name() {
     modes::lines_work_or_are_refused(&mut guest, &lines);
     let attr = &guest.recording("perf.data").attrs[0];
     assert_eq!((attr["config"], attr["config2"]), (1, 0xa7c3_dddd << 32));
-    guest.root(&format!("aux-linux record -e {SPE} -c 10000 spin 1")).ok();
-    assert_eq!(guest.recording("perf.data").attrs[0]["sample_period"], 10_000);
+    guest
+        .root(&format!("aux-linux record -e {SPE} -c 10000 spin 1"))
+        .ok();
+    assert_eq!(
+        guest.recording("perf.data").attrs[0]["sample_period"],
+        10_000
+    );
 }

@@ -1,10 +1,9 @@
 //! `inspect`, `extract` and `repair` on CoreSight and SPE recordings from a real kernel.
 
-use crate::{COUNTED, ETR, SPE, TRBE};
 use crate::cases::desk::{
     FUNCTIONS, OURS, PERF, assert_all_readers_agree, kill_and_repair, pipe_and_repair,
 };
-
+use crate::{COUNTED, ETR, SPE, TRBE};
 
 /// Raw trace from a TRBE, and framed trace from an ETR.
 const CORESIGHT: [&str; 2] = [TRBE, ETR];

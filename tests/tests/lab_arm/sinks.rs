@@ -22,7 +22,10 @@ fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
         let counters = guest.counters();
         assert_eq!(counters.dropped, 0);
         assert!(counters.written > 3_000_000, "{counters:?}");
-        eprintln!("{machine:?} {counters:?} pauses {}", recorded.file.serials().pauses);
+        eprintln!(
+            "{machine:?} {counters:?} pauses {}",
+            recorded.file.serials().pauses
+        );
     }
 
     let mut guest = COUNTED.guest(MODULE);
@@ -62,7 +65,11 @@ fn a_refused_mapping_names_the_ring_and_not_locked_memory() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_busy_sink_is_given_up_on() {
-    for (module, command) in [("busy=1", "spin"), ("busy=1 sink=etr", "spin"), ("busy=1", "true")] {
+    for (module, command) in [
+        ("busy=1", "spin"),
+        ("busy=1 sink=etr", "spin"),
+        ("busy=1", "true"),
+    ] {
         let mut guest = COUNTED.guest(module);
         let output = guest.user(&format!("aux-linux record -- {command}"));
         output.exits(125).says(&["sink busy or unusable"]);
@@ -77,7 +84,11 @@ fn each_cpu_uses_its_own_spe_and_uncovered_cpus_are_listed() {
     for (module, event, note) in [
         ("spe=2", "arm_spe//u", None),
         ("spe=2", "arm_spe_0//u", Some("not tracing CPU 1: outside")),
-        ("unreachable=2", "cs_etm//u", Some("not tracing CPU 1: no path")),
+        (
+            "unreachable=2",
+            "cs_etm//u",
+            Some("not tracing CPU 1: no path"),
+        ),
     ] {
         let mut guest = TWO_CPUS.guest(module);
         let output = guest.user(&format!("aux-linux record -e {event} -- {work}"));

@@ -2,8 +2,8 @@
 
 use aux_tests::lab::User;
 
-use crate::cases::{Recorded, until};
 use crate::cases::loss::flood;
+use crate::cases::{Recorded, until};
 use crate::{COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]

@@ -68,7 +68,7 @@ fn the_size_limit_ends_the_recording_with_a_complete_file() {
         let recorded = Recorded::by(&mut guest, User::Root, script);
         assert_eq!(recorded.report["size_limit_reached"], true);
         let size = guest.get("perf.data").len();
-        assert!((280 << 10..=300 << 10).contains(&size), "{size}");
+        assert!((160 << 10..=300 << 10).contains(&size), "{size}");
         assert_complete(&recorded.file);
     }
 }

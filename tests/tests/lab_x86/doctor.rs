@@ -80,7 +80,9 @@ fn each_refusal_names_the_least_change() {
 fn another_tracer_is_named() {
     let mut guest = OLD_TWO_CPUS.guest("");
     let other = "aux-linux record -a -o /dev/null -- sh -c 'touch held; exec sleep 600' >&- 2>&- &";
-    guest.root(&format!("{other} {}", until("test -e held"))).ok();
+    guest
+        .root(&format!("{other} {}", until("test -e held")))
+        .ok();
     assert_both_say(&mut guest, User::Root, "", &["another tracer holds"]);
 }
 

@@ -3,9 +3,9 @@
 use aux_tests::host;
 use aux_tests::lab::{Cpus, Guest, Machine, User};
 
+use crate::cases::loss::flood;
 use crate::cases::parity::{attr_differences, record_with_both};
 use crate::cases::{Recorded, replay_script};
-use crate::cases::loss::flood;
 
 fn everywhere(parameters: &str, case: impl Fn(&mut Guest, User)) {
     for machine in Machine::X86 {
@@ -118,7 +118,8 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
             assert_eq!(both[0].auxtrace_info, both[1].auxtrace_info, "{line}");
             eprintln!("{user:?} {line} {:?}", attr_differences(&both));
         }
-    });panic!();
+    });
+    panic!();
 }
 
 #[test]

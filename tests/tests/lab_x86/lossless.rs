@@ -2,8 +2,8 @@
 
 use aux_tests::lab::User;
 
-use crate::cases::{Recorded, until};
 use crate::cases::loss::{self, FAMILY, flood, to_slow_storage};
+use crate::cases::{Recorded, until};
 use crate::{COUNTED, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]

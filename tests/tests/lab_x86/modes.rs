@@ -83,7 +83,10 @@ fn a_filter_on_overlayfs_gets_a_warning() {
         mount -t overlay -o lowerdir=lower:other none merged && \
         aux-linux record --filter 'filter beta @ merged/functions' merged/functions 2";
     let mut guest = OLD_COUNTED.guest("");
-    guest.root(script).ok().says(&["overlayfs", "older kernels"]);
+    guest
+        .root(script)
+        .ok()
+        .says(&["overlayfs", "older kernels"]);
 }
 
 /// Each form of `perf record` in perf-intel-pt(1), with our workload in place of its own.

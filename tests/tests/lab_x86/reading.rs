@@ -1,11 +1,10 @@
 //! `inspect`, `extract` and `repair` on Intel PT recordings from a real kernel.
 
 use crate::COUNTED;
-use crate::desk::independent_chunks;
 use crate::cases::desk::{
     FUNCTIONS, OURS, PERF, assert_all_readers_agree, kill_and_repair, pipe_and_repair,
 };
-
+use crate::desk::independent_chunks;
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]

@@ -29,7 +29,10 @@ be run or found.";
 pub(in crate::cli) struct Args {
     /// The trace event, as PMU/TERMS/MODIFIERS [default: this machine's, for user space]
     #[arg(short, long)]
-    event: Option<String>,
+    event: Vec<String>,
+    /// The sampling period, for SPE [default: the shortest]
+    #[arg(short, long, value_name = "OPERATIONS", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
     /// Ring sizes, in pages or with a unit [default: the largest that fit, up to 256K,4M]
     #[arg(short, long, value_name = "[DATA][,AUX]")]
     mmap_pages: Option<RingSizes>,
@@ -139,17 +142,28 @@ pub(in crate::cli) struct Args {
     command: Vec<OsString>,
 }
 
-/// perf's flags that switch off work which we never do.
+/// perf's flags that would change nothing here.
 #[derive(clap::Args)]
 struct NeedlessFlags {
     #[arg(short = 'N', long, hide = true)]
     no_buildid_cache: bool,
     #[arg(long, hide = true)]
     no_bpf_event: bool,
+    #[arg(long, hide = true)]
+    buildid_all: bool,
+    #[arg(long, hide = true)]
+    sample_identifier: bool,
+    #[arg(short, long, hide = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 impl Args {
     pub fn options(&self) -> Result<Options> {
+        if let [_, second, ..] = &self.event[..] {
+            return Err(Error::usage(format!(
+                "only one event, the trace event, can be recorded; remove -e {second:?}"
+            )));
+        }
         let mut sizes = self.mmap_pages.unwrap_or_default();
         if let Some(watermark) = &self.watermark {
             sizes = sizes.parse_watermark(watermark)?;
@@ -157,7 +171,8 @@ impl Args {
         let on_failure = self.snapshot_on_failure;
         let snapshot = self.snapshot.or(on_failure.then(Snapshots::default));
         Ok(Options {
-            event: self.event.clone(),
+            event: self.event.first().cloned(),
+            period: self.count,
             sizes,
             target: self.target()?,
             command: self.command.clone(),
@@ -220,7 +235,7 @@ pub(in crate::cli) fn attach_snapshot_value(
             .to_str()
             .and_then(|word| word.strip_prefix('-'));
         if let Some((switches, value)) = word.and_then(|word| word.split_once('S'))
-            && switches.chars().all(|letter| "aiqBN".contains(letter))
+            && switches.chars().all(|letter| "aiqvBN".contains(letter))
             && !value.is_empty()
             && !value.starts_with('=')
             && is_a_flag(&arguments[..index])

@@ -73,6 +73,7 @@ fn gaps(kind: GapKind, amount: u64) -> String {
         GapKind::WriteFailed => format!("failed write: {} of trace did not reach the output", Bytes(amount)),
         GapKind::FlushPause => format!("flush pause: tasks ran untraced for {} µs in all while the sink was emptied", amount / 1000),
         GapKind::CpuOffline => "CPU offline: it ran untraced for a moment when it returned".into(),
+        GapKind::Restart => "restart: tracing had resumed by itself, and paused again while we made sure of it".into(),
         _ => kind.name().into(),
     }
 }
