@@ -14,17 +14,14 @@ const RINGS_KIB: [u32; 4] = [32, 128, 1024, 4096];
 
 /// The name, the shell line with `RECORD` in it, and the output.
 const CASES: [(&str, &str); 3] = [
-    ("quiet", "RECORD -o perf.data -- functions 40"),
+    ("quiet", "RECORD -o perf.data -- spin 40"),
     // The neighbours start with the workload, so that a slow start-up is not made slower still.
     (
         "busy",
         "mkfifo go; for i in 1 2; do (: <go; exec spin) & done; \
-         RECORD -o perf.data -- sh -c ': >go; functions 40; killall spin'",
+         RECORD -o perf.data -- sh -c ': >go; spin 40; killall spin'",
     ),
-    (
-        "stall",
-        "RECORD -o - -- functions 40 | stall 1024 10 >/dev/null",
-    ),
+    ("stall", "RECORD -o - -- spin 40 | stall 1024 10 >/dev/null"),
 ];
 
 const RIVALS: [(&str, User, &str); 5] = [
@@ -102,7 +99,7 @@ fn costs() {
         ),
         (
             "peak memory in thousands of KiB, quiet",
-            "functions 40",
+            "spin 40",
             "peak_kib",
         ),
     ] {

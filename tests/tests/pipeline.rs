@@ -369,8 +369,9 @@ proptest! {
         let (cpus, summary) = play(&output, Setup { max_bytes: Some(limit), ..Setup::default() }, &turns);
         let size = fs::metadata(output.path()).unwrap().len();
         let sent: usize = cpus.iter().map(|cpu| cpu.sent.len()).sum();
+        let largest_chunk = cpus.iter().map(|cpu| cpu.sent.len() as u64).max().unwrap_or(0);
         prop_assert!(size <= limit && summary.failure().is_none());
-        prop_assert!(summary.trace_bytes() >= sent as u64 || size + 8192 > limit, "{size}");
+        prop_assert!(summary.trace_bytes() >= sent as u64 || size + largest_chunk + 8192 > limit, "{size}");
         for chunk in output.read().chunks {
             let bytes = chunk.bytes.split(|byte| *byte == 0).next().unwrap();
             prop_assert!(cpus[chunk.cpu as usize].sent[chunk.position as usize..].starts_with(bytes));

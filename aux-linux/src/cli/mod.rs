@@ -3,6 +3,8 @@
 #[cfg(feature = "desk")]
 mod desk;
 mod doctor;
+#[cfg(feature = "manuals")]
+mod manuals;
 mod plan;
 mod record;
 
@@ -21,9 +23,15 @@ const EXIT_LOSS: u8 = 123;
 /// We failed, as against the command that we ran.
 const EXIT_FAILURE: u8 = 125;
 
+const EXAMPLES: &str = "\
+Examples:
+  aux-linux doctor              can this machine trace?
+  aux-linux record -- ls        then decode with `perf script`
+  aux-linux plan -m 4M,8M       will these rings map?";
+
 /// Record hardware trace (Intel PT, Arm CoreSight and SPE) into files that perf decodes.
 #[derive(Parser)]
-#[command(name = "aux-linux", version)]
+#[command(name = "aux-linux", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -37,6 +45,9 @@ enum Command {
     #[cfg(feature = "desk")]
     #[command(flatten)]
     Desk(desk::Command),
+    #[cfg(feature = "manuals")]
+    #[command(flatten)]
+    Manuals(manuals::Command),
 }
 
 /// Runs the `aux-linux` program. Not part of the library's API.
@@ -49,6 +60,8 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         #[cfg(feature = "desk")]
         Command::Desk(command) => desk::run(command),
+        #[cfg(feature = "manuals")]
+        Command::Manuals(command) => manuals::run(command),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         say(&error.to_string());

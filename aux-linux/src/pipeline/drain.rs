@@ -315,6 +315,11 @@ impl<'p> Drain<'p> {
         }
     }
 
+    /// How much trace has been taken from the rings.
+    pub fn trace_bytes(&self) -> u64 {
+        self.trace_bytes
+    }
+
     /// Updates the figures of the live line.
     pub fn publish_progress(&self) {
         self.counters

@@ -7,8 +7,6 @@ use crate::error::Context;
 use crate::sys::cpu::nanoseconds;
 use crate::sys::sched::Scheduling;
 
-/// The shortest that the kernel grants.
-const SHORT_SLICE_NS: u64 = 100_000;
 /// The least time over which our share of a CPU means something.
 const WINDOW_NS: u64 = 100_000_000;
 
@@ -48,7 +46,7 @@ impl Priority {
             }
         }
         if priority.real_time.is_none() {
-            let _ = before.with_slice(SHORT_SLICE_NS).apply();
+            let _ = before.with_short_slice().apply();
         }
         Ok(priority)
     }
@@ -76,7 +74,7 @@ impl Priority {
             };
         if demote != std::mem::replace(&mut self.demoted, demote) {
             let _ = if demote {
-                before.with_slice(SHORT_SLICE_NS)
+                before.with_short_slice()
             } else {
                 before.real_time(level)
             }

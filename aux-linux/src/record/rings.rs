@@ -121,18 +121,13 @@ impl<'d, 'p> RingSet<'d, 'p> {
     }
 
     /// Has a sink without an interrupt give up its trace, by stopping all its users together.
-    /// Unless the tasks are `held`, they run untraced meanwhile, and that is a gap.
-    pub fn flush_sink(&mut self, held: bool) -> Result<()> {
+    /// The tasks run untraced meanwhile, and that is a gap.
+    pub fn flush_sink(&mut self) -> Result<()> {
         let started = Instant::now();
         // The sink may fill only the room that it finds as it starts, so drain before that.
         self.paused(Self::sweep)?;
-        if !held
-            && let Some(slot) = self
-                .slots
-                .iter()
-                .filter(|slot| slot.has_trace())
-                .max_by_key(|slot| slot.lane.stamp.time)
-        {
+        let traced = self.slots.iter().filter(|slot| slot.has_trace());
+        if let Some(slot) = traced.max_by_key(|slot| slot.lane.stamp.time) {
             self.drain.mark(
                 &slot.lane,
                 GapKind::FlushPause,

@@ -39,7 +39,7 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
     };
     let dummy = |flags, at_once: bool, cpu_wide| {
         let mut attr = Attr::dummy();
-        attr.set(flags, true);
+        attr.set(flags | flag::EXCLUDE_GUEST, true);
         attr.set(flag::DISABLED, !at_once);
         attr.set(flag::ENABLE_ON_EXEC, !at_once && launched);
         role(attr, "dummy:u", None, cpu_wide)
@@ -62,17 +62,18 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
     if switches_apart {
         roles.push(dummy(flag::CONTEXT_SWITCH, true, true));
     }
+    // PT's decoder must know who is on a CPU before that CPU's trace begins.
+    let at_once = tracks_switches && configured.switches == Switches::All;
     // The kernel patches its own text, and the decoder follows the patches by their times.
     if configured.switches == Switches::All
         && may_see_all
         && !roles[0].event.attr.has(flag::EXCLUDE_KERNEL)
     {
-        tracking &= !flag::KSYMBOL;
+        roles.push(dummy(tracking & !flag::KSYMBOL, at_once, cpu_wide));
         roles.push(dummy(flag::TEXT_POKE | flag::KSYMBOL, true, true));
+    } else {
+        roles.push(dummy(tracking, at_once, cpu_wide));
     }
-    // PT's decoder must know who is on a CPU before that CPU's trace begins.
-    let at_once = tracks_switches && configured.switches == Switches::All;
-    roles.push(dummy(tracking, at_once, cpu_wide));
     roles
 }
 

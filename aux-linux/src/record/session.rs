@@ -269,23 +269,35 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
     }
 
     fn flush_sink(&mut self) -> Result<()> {
-        if !self.rings.tracing {
-            return Ok(());
+        if self.rings.tracing && !self.flush_by_holding()? {
+            self.rings.flush_sink()?;
         }
-        if let Some(hold) = &mut self.around.hold {
-            hold.stop();
-            let give_up = Instant::now() + 10 * WATCHDOG;
-            while self.around.ending.is_none() && !self.is_held() && Instant::now() < give_up {
-                std::thread::sleep(Duration::from_micros(100));
-                self.check_workload();
-            }
-        }
-        self.rings
-            .flush_sink(self.is_held() || self.around.ending == Some(Ending::Finished))
+        Ok(())
     }
 
-    fn is_held(&self) -> bool {
-        self.around.hold.as_ref().is_some_and(Hold::has_stopped)
+    /// A sink also gives up its trace when the last task leaves its CPU. Tracing then stays on,
+    /// so a task that is slow to stop leaves no gap. False if that did not come about.
+    fn flush_by_holding(&mut self) -> Result<bool> {
+        let Some(hold) = (self.around.hold.as_mut()).filter(|hold| hold.escaped.is_none()) else {
+            return Ok(false);
+        };
+        self.rings.sweep()?;
+        let (before, started) = (self.rings.drain.trace_bytes(), Instant::now());
+        hold.stop();
+        loop {
+            std::thread::sleep(Duration::from_micros(100));
+            self.check_workload();
+            self.rings.sweep()?;
+            let (flushed, waited) = (self.rings.drain.trace_bytes() != before, started.elapsed());
+            let held = self.around.hold.as_ref().is_some_and(Hold::has_stopped);
+            // Tasks that were asleep have nothing to flush.
+            if self.around.ending.is_some() || held && (flushed || waited > WATCHDOG) {
+                return Ok(true);
+            }
+            if waited > 10 * WATCHDOG {
+                return Ok(flushed);
+            }
+        }
     }
 
     fn tick(&mut self) -> Result<()> {

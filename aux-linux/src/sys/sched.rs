@@ -5,6 +5,8 @@ use rustix::io::Result;
 use super::checked;
 
 const RESET_ON_FORK: u64 = 1;
+const SHORTEST_SLICE_NS: u64 = 100_000;
+const LONGEST_SLICE_NS: u64 = 100_000_000;
 
 /// The kernel's `sched_attr`, in its first version.
 #[derive(Clone, Copy, Default)]
@@ -52,11 +54,19 @@ impl Scheduling {
         }
     }
 
-    /// The same share of the CPU in slices of `nanoseconds`. Since Linux 6.12 a shorter
+    /// The same share of the CPU in the shortest slices. Since Linux 6.12 a shorter
     /// slice runs sooner after a wakeup; older kernels ignore it.
-    pub fn with_slice(self, nanoseconds: u64) -> Self {
+    pub fn with_short_slice(self) -> Self {
         Self {
-            runtime: nanoseconds,
+            runtime: SHORTEST_SLICE_NS,
+            ..self
+        }
+    }
+
+    /// The same share of the CPU in the longest slices, so that others go first.
+    pub fn with_long_slice(self) -> Self {
+        Self {
+            runtime: LONGEST_SLICE_NS,
             ..self
         }
     }

@@ -33,12 +33,12 @@ impl Format {
         }
     }
 
-    /// The byte that the driver pads with.
-    pub fn padding(self) -> Option<u8> {
+    /// The bytes that the driver or the file pads with.
+    pub fn padding(self) -> &'static [u8] {
         match self {
-            Self::RawEtm => Some(0x70),
-            Self::Spe => Some(0),
-            Self::Pt | Self::FramedEtm => None,
+            Self::RawEtm => &[0, 0x70],
+            Self::Pt | Self::Spe => &[0],
+            Self::FramedEtm => &[],
         }
     }
 

@@ -35,7 +35,7 @@ impl Recording {
                     if stray_from.take().is_some_and(|from| !excused(from)) {
                         serials.damage.push(position);
                     }
-                } else if format.padding() != Some(run.bytes[at]) {
+                } else if !format.padding().contains(&run.bytes[at]) {
                     stray_from.get_or_insert(position);
                 }
                 at += block.map_or(1, |_| format.block_size());

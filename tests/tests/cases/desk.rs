@@ -41,7 +41,7 @@ pub fn assert_all_readers_agree(guest: &mut Guest) -> (Desk, Recording) {
 
 /// Records `functions` with `recorder`, kills that once its trace is stored, and repairs the file.
 pub fn kill_and_repair(guest: &mut Guest, recorder: &str) -> (Desk, Recording) {
-    let workload = "functions 5; size=$(($(stat -c %s perf.data) + 200000)); \
+    let workload = "functions 5; size=$(($(stat -c %s perf.data) + 600000)); \
         until [ $(stat -c %s perf.data) -gt $size ]; do spin 30; done; kill -KILL $PPID";
     guest
         .root(&format!(

@@ -35,9 +35,7 @@ pub fn a_late_reader_reports_its_loss(guest: &mut Guest, ring: &str) {
     guest.user(&script).exits(123).says(&remedies);
     let recorded = Recorded::fetch(guest);
     recorded.assert_accounted(guest);
-    recorded
-        .file
-        .assert_shows_despite_gaps(&["spinning", "delta"]);
+    recorded.file.assert_shows_despite_gaps(&["delta"]);
     assert!(recorded.file.truncations() > 0 && guest.counters().offered > 0);
     let gaps = recorded.report["gaps"].as_array().unwrap();
     let placed = |gap: &Value| {

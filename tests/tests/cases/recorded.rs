@@ -55,12 +55,19 @@ impl Recorded {
         }
         // TRBE drops a little at each interrupt, and calls that a collision.
         let gaps = self.number("losses") + self.count("collision");
-        assert!(serials.pauses <= gaps, "{}: {context}", serials.pauses);
+        let pauses = serials.pauses;
+        assert!(pauses <= self.pauses_for(gaps), "{pauses}: {context}");
         assert!(
             gaps > 0 || counters.offered == counters.written,
             "{context}"
         );
         self
+    }
+
+    /// The most pauses that `gaps` explain: a restart reaches the tasks one by one.
+    pub fn pauses_for(&self, gaps: u64) -> u64 {
+        const FORK: u32 = 7;
+        gaps * (1 + self.file.record_counts.get(&FORK).map_or(0, |&n| n as u64))
     }
 
     #[track_caller]

@@ -68,16 +68,39 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
             for mode in ["", "--per-thread"] {
                 let line = format!("-e {event} {mode} -m,512K");
                 let both = record_with_both(&mut guest, User::Root, &line);
-                eprintln!(
-                    "{machine:?} {line} {:?}\n{:x?}\n{:x?}",
-                    attr_differences(&both),
-                    both[0].auxtrace_info,
-                    both[1].auxtrace_info
-                );
+                let differences = attr_differences(&both);
+                // perf leaves the watermark to the kernel, which takes a half.
+                let watermark = &differences[0];
+                assert!(watermark.starts_with("0 aux_watermark") && watermark.ends_with(" 0x0"));
+                let others: &[&str] = match (event.starts_with("cs_etm"), mode) {
+                    (false, _) => &[],
+                    // Every record of ours names its CPU, so that each gap has one.
+                    (true, "") => &["1 sample_type 0x10087 0x10007"],
+                    (true, _) => &["0 sample_type 0x10083 0x10003"],
+                };
+                assert_eq!(differences[1..], *others, "{line}");
+                let [ours, perfs] = both.map(|recording| recording.auxtrace_info);
+                assert_eq!(without_timestamp_sources(ours), perfs, "{line}");
             }
         }
     }
-    panic!();
+}
+
+/// We add each CoreSight tracer's `ts_source`, which later perfs read and perf 6.1 skips.
+fn without_timestamp_sources(info: Vec<u64>) -> Vec<u64> {
+    const CORESIGHT: u64 = 3;
+    if info[0] != CORESIGHT {
+        return info;
+    }
+    let (header, mut tracers) = info.split_at(4);
+    let mut words = header.to_vec();
+    while let [magic, cpu, count, rest @ ..] = tracers {
+        let values;
+        (values, tracers) = rest.split_at(*count as usize);
+        words.extend([*magic, *cpu, count - 1]);
+        words.extend(&values[..values.len() - 1]);
+    }
+    words
 }
 
 /// What comes out of our recording when the kernel's ring is fed with `stream`.

@@ -22,18 +22,12 @@ fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
         let counters = guest.counters();
         assert_eq!(counters.dropped, 0);
         assert!(counters.written > 3_000_000, "{counters:?}");
-        eprintln!(
-            "{machine:?} {counters:?} pauses {}",
-            recorded.file.serials().pauses
-        );
     }
 
     let mut guest = COUNTED.guest(MODULE);
     let perf = format!("perf record -q -N -B --no-bpf-event {LINE}");
     guest.user(&perf).ok();
-    eprintln!("perf {:?}", guest.counters());
-    assert!(guest.counters().written < 2_000_000);
-    panic!();
+    assert!(guest.counters().dropped > 0, "perf has learned to flush");
 }
 
 #[test]

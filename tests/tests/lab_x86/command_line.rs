@@ -71,7 +71,7 @@ fn mistakes_are_refused_before_the_command_starts() {
         ("-e intel_pt/mtc_period=99/u", 2, &["mtc_period", "15"]),
         ("-e cs_etm//u", 2, &["cs_etm", "intel_pt"]),
         ("-m,4Q", 2, &["4Q"]),
-        ("-m,1G", 125, &["ulimit -l"]),
+        ("-m,64M", 125, &["ulimit -l"]),
         (
             "-o absent/perf.data",
             2,

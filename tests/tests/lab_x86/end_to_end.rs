@@ -106,20 +106,25 @@ fn trace_from_real_hardware_comes_out_byte_for_byte() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn attributes_and_auxtrace_info_are_those_of_perf() {
     everywhere("", |guest, user| {
-        let mut lines = vec![
-            "-e intel_pt//u",
-            "-e intel_pt/cyc,noretcomp,psb_period=3/u -m,128K --per-thread",
-        ];
-        if user == User::Root {
-            lines = vec![lines[0], "-e intel_pt// -m 1M,1M"];
-        }
-        for line in lines {
+        let terms = "-e intel_pt/cyc,noretcomp,psb_period=3/u -m,128K --per-thread";
+        let lines: [(&str, &[&str]); 2] = match user {
+            // Our default ring is the largest that fits, and perf's is 128 KiB.
+            User::Unprivileged => [
+                ("-e intel_pt//u", &["0 aux_watermark 0x100000 0x8000"]),
+                (terms, &[]),
+            ],
+            // Our records of kernel patches name their CPU, as all others do.
+            User::Root => [
+                ("-e intel_pt//u", &[]),
+                ("-e intel_pt// -m 1M,1M", &["3 sample_type 0x10087 0x10007"]),
+            ],
+        };
+        for (line, differences) in lines {
             let both = record_with_both(guest, user, line);
             assert_eq!(both[0].auxtrace_info, both[1].auxtrace_info, "{line}");
-            eprintln!("{user:?} {line} {:?}", attr_differences(&both));
+            assert_eq!(attr_differences(&both), differences, "{line}");
         }
     });
-    panic!();
 }
 
 #[test]

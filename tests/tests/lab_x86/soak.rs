@@ -91,7 +91,7 @@ fn disturbed_recordings_end_and_account_for_their_gaps() {
             let serials = recorded.file.serials();
             serials.assert_intact();
             assert!(
-                serials.pauses <= recorded.number("losses"),
+                serials.pauses <= recorded.pauses_for(recorded.number("losses")),
                 "{} pauses: {}",
                 serials.pauses,
                 recorded.report
