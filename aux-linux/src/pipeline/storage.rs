@@ -58,7 +58,8 @@ impl<'f> Storage<'f> {
         if !self.seekable || needed <= self.reserved {
             return Ok(());
         }
-        let ahead = needed + needed.min(RESERVE_AHEAD);
+        // In small steps: tmpfs allocates every page, and a long call makes the scheduler delay the drain.
+        let ahead = needed + (needed / 64).min(RESERVE_AHEAD);
         let reserve = |end: u64| {
             fallocate(
                 self.file,

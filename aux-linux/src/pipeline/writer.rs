@@ -12,7 +12,6 @@ use crate::perfdata::description::Description;
 use crate::perfdata::encode::feature_table;
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{FileHeader, Section, feature};
-use crate::sys::sched::Scheduling;
 
 /// What a build id adds to the trailer beside its path.
 const BUILD_ID_BYTES: u64 = 48;
@@ -39,10 +38,6 @@ pub(super) fn fixed_trailer(description: &Description) -> u64 {
 impl Writer<'_> {
     /// Calls `on_first_trace` once a chunk has reached the output.
     pub fn run(&mut self, mut outlet: Outlet, on_first_trace: impl FnOnce()) {
-        // A woken drain pre-empts the traced task only if it is next in line, so we must never be.
-        if let Some(scheduling) = Scheduling::current().ok().filter(Scheduling::is_ordinary) {
-            let _ = scheduling.with_long_slice().apply();
-        }
         let mut on_first_trace = Some(on_first_trace);
         let mut batch = Vec::with_capacity(BATCH);
         while outlet.next_batch(&mut batch) {

@@ -6,7 +6,6 @@ use super::checked;
 
 const RESET_ON_FORK: u64 = 1;
 const SHORTEST_SLICE_NS: u64 = 100_000;
-const LONGEST_SLICE_NS: u64 = 100_000_000;
 
 /// The kernel's `sched_attr`, in its first version.
 #[derive(Clone, Copy, Default)]
@@ -59,14 +58,6 @@ impl Scheduling {
     pub fn with_short_slice(self) -> Self {
         Self {
             runtime: SHORTEST_SLICE_NS,
-            ..self
-        }
-    }
-
-    /// The same share of the CPU in the longest slices, so that others go first.
-    pub fn with_long_slice(self) -> Self {
-        Self {
-            runtime: LONGEST_SLICE_NS,
             ..self
         }
     }

@@ -63,14 +63,17 @@ pub fn staging_rides_out_slow_storage(guest: &mut Guest) {
 /// With neighbours, slow storage, threads and children, and the least staging.
 pub fn lossless_mode_loses_nothing(guest: &mut Guest, ring: &str) {
     let flags = format!("--lossless --strict --staging 256K -m,{ring}");
-    for script in [
-        format!("RECORD {flags} -- {FAMILY}"),
-        beside_neighbours(&flags, FAMILY),
-        to_slow_storage(&flags, FAMILY, 128, 40),
-    ] {
-        guest.load(flood(guest));
-        let recorded = Recorded::by(guest, User::Unprivileged, &script);
-        recorded.assert_lossless(guest);
-        assert!(recorded.number("held_ns") > 0 && recorded.report["held_by_kernel"] == true);
+    // The kernel's stop reaches a thread only through its process's first one, or through a prompt drain.
+    for (user, command) in [(User::Unprivileged, "parent 6"), (User::Root, FAMILY)] {
+        for script in [
+            format!("RECORD {flags} -- {command}"),
+            beside_neighbours(&flags, command),
+            to_slow_storage(&flags, command, 128, 40),
+        ] {
+            guest.load(flood(guest));
+            let recorded = Recorded::by(guest, user, &script);
+            recorded.assert_lossless(guest);
+            assert!(recorded.number("held_ns") > 0 && recorded.report["held_by_kernel"] == true);
+        }
     }
 }

@@ -10,10 +10,11 @@ use crate::{COUNTED, OLD_COUNTED, TWO_CPUS};
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_quiet_machine_loses_nothing_from_a_small_ring() {
     let mut guest = COUNTED.guest("");
-    for ring in ["32K", "128K"] {
+    // Without real time, the scheduler repays the task for each of the writer's turns before it runs the drain.
+    for (user, ring) in [(User::Root, "32K"), (User::Unprivileged, "1M")] {
         guest.load(flood(&guest));
         let script = format!("RECORD -m,{ring} -- spin 40");
-        Recorded::by(&mut guest, User::Unprivileged, &script).assert_lossless(&mut guest);
+        Recorded::by(&mut guest, user, &script).assert_lossless(&mut guest);
     }
 }
 

@@ -38,7 +38,7 @@ fn an_older_kernel_gets_the_weaker_promise() {
 fn hundreds_of_stops_on_another_cpu_are_all_undone() {
     let mut guest = TWO_CPUS.guest("rate=8000000");
     let script =
-        "taskset -c 0 RECORD --lossless -m,32K --watermark 4K -- taskset -c 1 threads 2 150";
+        "taskset -c 0 RECORD --lossless -m,1M --watermark 4K -- taskset -c 1 threads 2 150";
     let recorded = Recorded::by(&mut guest, User::Unprivileged, script);
     recorded.assert_lossless(&mut guest);
     assert!(recorded.number("trace_bytes") > 300 * 4096);
