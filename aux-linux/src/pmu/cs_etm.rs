@@ -101,6 +101,9 @@ pub(super) fn configure_with(
     }
     if pmu.get(&attr, "timestamp")? != 0 {
         attr.config |= DECODER_TIMESTAMP;
+        if !scope.per_cpu {
+            notes.push("perf 6.1 cannot decode per-thread trace that has timestamps; leave out one or the other".into());
+        }
     }
 
     let mut trcconfigr = 0;

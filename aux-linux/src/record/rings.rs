@@ -61,10 +61,12 @@ impl<'d, 'p> RingSet<'d, 'p> {
             }
             return Ok(());
         }
-        if slot.lane.stalled && self.tracing && slot.futile_restarts() < EAGER_RESTARTS {
-            slot.restart(self.drain)?;
+        match slot.lane.stalled && self.tracing {
+            false => Ok(()),
+            true if slot.futile_restarts() < EAGER_RESTARTS => slot.restart(self.drain),
+            // Or each context switch would try the sink again, and wake us.
+            true => slot.switch(true, false),
         }
-        Ok(())
     }
 
     /// Serves the waiting slots in turn, now that staging has room.

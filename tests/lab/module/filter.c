@@ -3,7 +3,7 @@
 #include "lab.h"
 
 /* A sample seldom lands on one given instruction, so an address stands for this many bytes. */
-#define ADDRESS_REACH 64
+#define ADDRESS_REACH 448
 
 void lab_filters_sync(struct perf_event *event)
 {

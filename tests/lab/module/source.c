@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* What the hardware has to say on each tick, and the count of where it went. */
+#include <asm/syscall.h>
 #include <linux/kernel_read_file.h>
 #include <linux/sched/task_stack.h>
 #include <linux/timex.h>
@@ -8,6 +9,8 @@
 
 /* A whole number of CoreSight frames. */
 #define REPLAY_PIECE 64
+/* The mark of a system call that stands for time in its caller, as in programs/work.h. */
+#define OWN_TIME 0x1ab71e
 
 unsigned long lab_rate = 2000000;
 module_param_named(rate, lab_rate, ulong, 0644);
@@ -110,11 +113,23 @@ static bool is_wanted(struct perf_event *event, struct pt_regs *regs)
 	return lab_filters_pass(event, instruction_pointer(regs));
 }
 
+static bool is_in_own_call(void)
+{
+	unsigned long arguments[6];
+
+	if (current->flags & PF_KTHREAD)
+		return false;
+	syscall_get_arguments(current, task_pt_regs(current), arguments);
+	return arguments[5] == OWN_TIME;
+}
+
 void lab_source_tick(struct lab_cpu *cpu, struct perf_event *event, struct pt_regs *regs)
 {
 	size_t unit = replay ? REPLAY_PIECE : lab_root(event)->block_size;
 	size_t count;
 
+	if (event->attr.exclude_kernel && !user_mode(regs) && is_in_own_call())
+		regs = task_pt_regs(current);
 	if (!is_wanted(event, regs))
 		return;
 	/* By ticks and not by time passed: a guest that its host held up gets no burst. */

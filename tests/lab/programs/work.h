@@ -1,15 +1,39 @@
 /* Named functions that burn a given amount of their thread's CPU time. */
 #include <err.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
 
-static inline long cpu_microseconds(void)
-{
-	struct timespec now;
+#define INLINE static inline __attribute__((always_inline))
 
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+/*
+ * A system call that the module counts as the calling function's own time, by this sixth argument.
+ * On a loaded host, QEMU may deliver every tick inside the loop's system calls.
+ */
+#define OWN_TIME 0x1ab71e
+
+INLINE long own_call(long call, long a, void *b, long c)
+{
+#ifdef __x86_64__
+	asm volatile("mov %4, %%r9; syscall; xor %%r9, %%r9"
+		     : "+a"(call) : "D"(a), "S"(b), "d"(c), "i"(OWN_TIME) : "rcx", "r9", "r11", "memory");
+	return call;
+#else
+	register long x0 asm("x0") = a, x1 asm("x1") = (long)b, x2 asm("x2") = c;
+	register long x5 asm("x5") = OWN_TIME, x8 asm("x8") = call;
+
+	asm volatile("svc 0; mov x5, 0" : "+r"(x0), "+r"(x5) : "r"(x1), "r"(x2), "r"(x8) : "memory");
+	return x0;
+#endif
+}
+
+INLINE long cpu_microseconds(void)
+{
+	struct timespec now = { 0 };
+
+	own_call(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &now, 0);
 	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
@@ -29,12 +53,12 @@ static inline int start_beat(void)
  * A loaded host delivers a guest's timer interrupts late, the module's among them.
  * So CPU time counts only as far as interrupts keep up with it.
  */
-static inline long progress(int timer, long *last)
+INLINE long progress(int timer, long *last)
 {
 	unsigned long long beats;
 	long passed;
 
-	if (read(timer, &beats, sizeof(beats)) < 0)
+	if (own_call(SYS_read, timer, &beats, sizeof(beats)) < 0)
 		return 0;
 	passed = cpu_microseconds() - *last;
 	*last += passed;

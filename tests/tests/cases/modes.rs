@@ -21,7 +21,7 @@ fn attach(guest: &mut Guest, count: u32, flags: &str) -> Recorded {
         CONTROL.into(),
         format!("rm -f ready; crew {count} 4 >ready & crew=$!"),
         until("test -s ready"),
-        "last=$(ls /proc/$crew/task | sort -n | tail -n 1)".into(),
+        "ls /proc/$crew/task | sort -n >tids; last=$(tail -n 1 tids)".into(),
         // Too few for an event on each thread, unless the recorder raises it.
         format!("(ulimit -Sn 24; RECORD --control fifo:ctl,ack {flags}) & recorder=$!"),
         "tell ping && kill -USR1 $crew && wait $recorder".into(),
@@ -31,8 +31,11 @@ fn attach(guest: &mut Guest, count: u32, flags: &str) -> Recorded {
 
 pub fn attaching_covers_threads_that_come_and_go(guest: &mut Guest) {
     let samples = attach(guest, 8, "-p $crew").file.assert_shows(&[]);
-    assert_eq!(threads_in(&samples, "in_crew").len(), 8);
-    assert_eq!(threads_in(&samples, "in_recruit").len(), 1);
+    let tids = String::from_utf8(guest.get("tids")).unwrap();
+    let members: BTreeSet<i32> = tids.lines().skip(1).flat_map(str::parse).collect();
+    // perf's CoreSight decoder may give a thread the last address of the one before it.
+    assert!(members.len() == 8 && threads_in(&samples, "in_crew").is_superset(&members));
+    assert!(threads_in(&samples, "in_recruit").last() > members.last());
     assert!(samples.iter().all(|sample| sample.comm == "crew"));
 
     for flags in ["-t $last", "-t $last --per-thread"] {

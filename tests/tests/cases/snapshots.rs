@@ -9,10 +9,13 @@ use super::modes::CONTROL;
 pub fn a_crash_leaves_its_last_moments(guest: &mut Guest, event: &str) {
     guest.load("rate=8000000");
     for flag in ["-Se", "--snapshot-on-failure"] {
-        let script = format!("RECORD {event} {flag} -- crash 30; [ $? = 139 ]");
+        // perf does not put the untimed trace of two CPUs in order.
+        let script = format!("taskset 1 RECORD {event} {flag} -- crash 30; [ $? = 139 ]");
         let recorded = Recorded::by(guest, User::Unprivileged, &script);
-        let samples = recorded.file.assert_shows(&["healthy"]);
-        assert_eq!(samples.last().unwrap().symbol, "doomed", "{event} {flag}");
+        recorded.file.assert_shows(&["healthy"]);
+        let branches = recorded.file.perf("script --itrace=bM -F ip,addr,sym");
+        let last = branches.lines().last().unwrap();
+        assert!(last.contains("doomed"), "{event} {flag}: {last}");
         assert!(recorded.file.serials().lost > 0, "the ring never wrapped");
     }
     let kept = guest.get("perf.data");

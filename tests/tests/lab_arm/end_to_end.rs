@@ -28,6 +28,8 @@ fn perf_decodes_each_producer_from_the_file_and_the_bundle_alone() {
             per_cpu.assert_shows(&["before_child", "alpha", "beta", "delta", "after_child"]);
             per_cpu.serials().assert_intact();
 
+            // perf 6.1 decodes no per-thread CoreSight with timestamps, not even its own.
+            let event = event.replace(",timestamp", "");
             let arguments = format!("-e {event} --per-thread -- functions 4");
             let per_thread = bundled(&mut guest, &arguments);
             per_thread.assert_shows(&["alpha", "beta", "delta"]);

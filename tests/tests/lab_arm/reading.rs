@@ -19,7 +19,9 @@ fn inspect_agrees_with_perf_on_its_recordings_and_ours() {
                 .ok();
             let (desk, _) = assert_all_readers_agree(&mut guest);
             if CORESIGHT.contains(&event) {
-                let packets = desk.opencsd_packets("out").len();
+                // perf skips TRBE's padding, which no AUX record announces.
+                let packets = desk.opencsd_packets("out").into_iter();
+                let packets = packets.filter(|line| !line.contains("I_IGNORE")).count();
                 assert!(packets > 100, "{recorder} {event}: {packets}");
                 assert_eq!(packets, desk.perf_etm_packets("in"), "{recorder} {event}");
             }
