@@ -10,12 +10,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/perf_event.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -148,12 +150,27 @@ static void get(const char *path)
 	}
 }
 
+/*
+ * The kernel patches its scheduler as the first event opens and the last one closes,
+ * and QEMU can crash a CPU that runs code while another patches it.
+ */
+static void keep_an_event_open(void)
+{
+	struct perf_event_attr attr = {
+		.type = PERF_TYPE_SOFTWARE, .size = sizeof(attr), .config = PERF_COUNT_SW_DUMMY, .disabled = 1,
+	};
+
+	if (syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC) < 0)
+		err(1, "opening an event");
+}
+
 int main(int argc, char **argv)
 {
 	channel = argc == 2 ? open(argv[1], O_RDWR | O_CLOEXEC) : -1;
 	if (channel < 0)
 		err(1, "opening the channel");
 	umask(022);
+	keep_an_event_open();
 	reply(NULL);
 	for (;;) {
 		uint64_t len;

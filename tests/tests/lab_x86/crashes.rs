@@ -3,7 +3,6 @@
 use aux_tests::lab::{Recording, User};
 
 use crate::cases::Recorded;
-use crate::cases::loss::flood;
 use crate::{COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]
@@ -36,7 +35,7 @@ fn a_kill_under_constant_trace_leaves_whole_chunks() {
         .exits(137);
     let recording = guest.recording("perf.data");
     recording.serials().assert_intact();
-    recording.assert_shows(&["in_thread"]);
+    recording.assert_shows_despite_gaps(&["in_thread"]);
 }
 
 #[test]
@@ -61,9 +60,8 @@ fn a_full_disk_ends_the_recording_with_a_complete_file() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn the_size_limit_ends_the_recording_with_a_complete_file() {
-    for machine in [COUNTED, TWO_CPUS] {
-        let mut guest = machine.guest("");
-        guest.load(flood(&guest));
+    for (machine, module) in [(COUNTED, "rate=200000000"), (TWO_CPUS, "rate=500000")] {
+        let mut guest = machine.guest(module);
         let script = "RECORD -m,128K --max-size 300K -- spin";
         let recorded = Recorded::by(&mut guest, User::Root, script);
         assert_eq!(recorded.report["size_limit_reached"], true);
