@@ -26,10 +26,10 @@ pub fn cargo_build(args: &[&str]) -> PathBuf {
     found.unwrap_or_else(|| panic!("cargo build {args:?} made no executable"))
 }
 
-/// The `aux-linux` program, built with overflow checks.
+/// The `aux-linux` program, built with overflow checks, and with the features that the tests were.
 pub fn binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
-    BINARY.get_or_init(|| cargo_build(&["-p", "aux-linux"]))
+    BINARY.get_or_init(|| cargo_build(&["--workspace", "--bin", "aux-linux"]))
 }
 
 /// A command line for the `aux-linux` program.

@@ -12,13 +12,16 @@ pub(crate) const STORED_ATTR_SIZE: usize = 128;
 /// The kinds of record that perf adds to the kernel's.
 pub(crate) mod kind {
     pub const HEADER_ATTR: u32 = 64;
+    #[cfg(feature = "desk")]
     pub const HEADER_BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
+    #[cfg(feature = "desk")]
     pub const ID_INDEX: u32 = 69;
     pub const AUXTRACE_INFO: u32 = 70;
     pub const AUXTRACE: u32 = 71;
     pub const TIME_CONV: u32 = 79;
     pub const HEADER_FEATURE: u32 = 80;
+    #[cfg(feature = "desk")]
     pub const FINISHED_INIT: u32 = 82;
 }
 

@@ -16,6 +16,10 @@ unsigned long lab_rate = 2000000;
 module_param_named(rate, lab_rate, ulong, 0644);
 MODULE_PARM_DESC(rate, "Bytes per second of the traced task's time; 0 emits nothing");
 
+static bool own_calls;
+module_param(own_calls, bool, 0444);
+MODULE_PARM_DESC(own_calls, "Count a workload's marked system calls as its time in user space");
+
 static char *replay;
 module_param(replay, charp, 0444);
 MODULE_PARM_DESC(replay, "A file to emit, once, in place of numbered packets");
@@ -128,7 +132,7 @@ void lab_source_tick(struct lab_cpu *cpu, struct perf_event *event, struct pt_re
 	size_t unit = replay ? REPLAY_PIECE : lab_root(event)->block_size;
 	size_t count;
 
-	if (event->attr.exclude_kernel && !user_mode(regs) && is_in_own_call())
+	if (own_calls && event->attr.exclude_kernel && !user_mode(regs) && is_in_own_call())
 		regs = task_pt_regs(current);
 	if (!is_wanted(event, regs))
 		return;

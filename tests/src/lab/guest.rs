@@ -131,11 +131,11 @@ impl Guest {
     /// Loads the module afresh with `parameters`, which zeroes its counters.
     #[track_caller]
     pub fn load(&mut self, parameters: &str) {
-        let tick = match self.machine.1 {
-            Cpus::Counted => 16,
-            Cpus::One | Cpus::Two => 256,
+        let clock = match self.machine.1 {
+            Cpus::Counted => "tick_us=16",
+            Cpus::One | Cpus::Two => "tick_us=256 own_calls=1",
         };
-        let load = format!("lab-unload && insmod /modules/aux_lab.ko tick_us={tick} {parameters}");
+        let load = format!("lab-unload && insmod /modules/aux_lab.ko {clock} {parameters}");
         self.root(&load).ok();
     }
 

@@ -79,23 +79,8 @@ impl Kernel {
         static RECORDERS: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
         RECORDERS[usize::from(self.is_arm())].get_or_init(|| match self.is_arm() {
             true => board_binary("aarch64"),
-            false => self.build(&["-p", "aux-linux"]),
+            false => host::binary().into(),
         })
-    }
-
-    /// Builds a program for an x86 kernel's guests; `what` is as for `cargo build`.
-    /// The workspace's code is optimised and keeps its overflow checks.
-    pub fn build(self, what: &[&str]) -> PathBuf {
-        assert!(!self.is_arm(), "tests/cross/cargo builds for Arm");
-        let profile = [
-            "--profile=lab",
-            "--config=profile.lab.inherits='dev'",
-            "--config=profile.lab.opt-level=1",
-            "--config=profile.lab.debug=false",
-            "--config=profile.lab.strip='debuginfo'",
-            "--config=profile.lab.package.'*'.opt-level=0",
-        ];
-        host::cargo_build(&[&profile, what].concat())
     }
 }
 

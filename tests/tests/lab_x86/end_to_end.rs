@@ -119,7 +119,9 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
                 ("-e intel_pt// -m 1M,1M", &["3 sample_type 0x10087 0x10007"]),
             ],
         };
-        for (line, differences) in lines {
+        // perf is slow to start in a guest, and the second lines do not depend on its CPUs.
+        let count = if guest.machine.1 == Cpus::Two { 2 } else { 1 };
+        for (line, differences) in lines.into_iter().take(count) {
             let both = record_with_both(guest, user, line);
             assert_eq!(both[0].auxtrace_info, both[1].auxtrace_info, "{line}");
             assert_eq!(attr_differences(&both), differences, "{line}");

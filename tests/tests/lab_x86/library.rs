@@ -1,15 +1,12 @@
 //! The library's examples.
 
+use aux_tests::host;
 use aux_tests::lab::{Guest, User};
 
 use crate::{COUNTED, OLD_TWO_CPUS};
 
 fn install(guest: &mut Guest, example: &str) {
-    let program = guest
-        .machine
-        .0
-        .build(&["-p", "aux-linux", "--example", example]);
-    guest.install(&program);
+    guest.install(&host::cargo_build(&["--workspace", "--example", example]));
 }
 
 #[test]

@@ -296,9 +296,8 @@ fn when_another_recording_holds_the_allowance_defaults_shrink_and_given_sizes_ar
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_thousand_tracers_leak_no_descriptor_mapping_or_locked_page() {
-    let program = Kernel::X86_6_12.build(&["-p", "aux-tests", "--bin", "reopen"]);
     on_each_kernel("", |guest| {
-        guest.install(&program);
+        guest.install(env!("CARGO_BIN_EXE_reopen").as_ref());
         // 1 + 2 + 4 pages are the whole budget, so one page left charged fails the next.
         guest
             .root("echo 8 >/proc/sys/kernel/perf_event_mlock_kb")
@@ -345,12 +344,13 @@ fn pattern_of_the_model(watermark: u64) -> Pattern {
 
 /// The task has a CPU to itself, since a context switch would show the driver a
 /// fresh tail. The rate is low, so that the reader is prompt on a busy host too.
-fn pattern_of_the_module(guest: &mut Guest, watermark: u64) -> Pattern {
-    guest.load("rate=100000");
+/// `None` if the kernel took that CPU all the same.
+fn undisturbed_pattern(guest: &mut Guest, watermark: u64) -> Option<Pattern> {
+    guest.load("rate=150000");
     let written = "$(awk '/written/ { print $2 }' /sys/module/aux_lab/parameters/counters)";
     let script = format!(
         "taskset -p 1 $$
-         aux-linux record --per-thread -m ,8 --watermark {watermark} -- taskset 2 chrt -f 50 spin &
+         aux-linux record --per-thread -m ,8 --watermark {watermark} -- taskset 2 realtime spin &
          while [ {written} -le {} ] && kill -0 $!; do sleep 0.1; done
          kill $!; wait",
         LAPS * RING + PAGE
@@ -364,10 +364,15 @@ fn pattern_of_the_module(guest: &mut Guest, watermark: u64) -> Pattern {
         .aux_records
         .iter()
         .filter(|record| record.position < LAPS * RING);
-    records
-        .filter(|record| record.position / chunk != (record.position + record.size) / chunk)
-        .map(|record| ((record.position + record.size) / PAGE, record.truncated()))
+    let ends = records.map(|record| (record.position + record.size, record.truncated()));
+    ends.filter(|&(end, _)| end >= chunk)
+        .map(|(end, truncated)| end.is_multiple_of(chunk).then_some((end / PAGE, truncated)))
         .collect()
+}
+
+fn pattern_of_the_module(guest: &mut Guest, watermark: u64) -> Pattern {
+    let mut tries = (0..10).filter_map(|_| undisturbed_pattern(guest, watermark));
+    tries.next().expect("the task never kept its CPU")
 }
 
 #[test]
