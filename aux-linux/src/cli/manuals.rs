@@ -35,7 +35,10 @@ pub(super) fn run(command: Command) -> Result<u8> {
             // clap_complete panics if it cannot write, as to a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "aux-linux", &mut script);
-            super::print(&String::from_utf8_lossy(&script))?;
+            // Its bash script spells a name with a hyphen in two ways, and then matches no command.
+            let script =
+                String::from_utf8_lossy(&script).replace("aux__subcmd__linux", "aux__linux");
+            super::print(&script)?;
         }
     }
     Ok(0)
