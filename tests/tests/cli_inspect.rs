@@ -257,3 +257,17 @@ fn a_closed_output_keeps_the_status() {
         (Some(123), &b""[..])
     );
 }
+
+#[test]
+fn a_recording_in_each_released_format_opens_whole() {
+    let file = include_bytes!("../fixtures/format-1.data");
+    let desk = Desk::with(file);
+    let report = desk.json("inspect --strict in");
+    assert_eq!(report["trace_bytes"], 13_800);
+    desk.text("extract in -o out");
+    assert!([desk.read("out/cpu0.bin")] == *desk::independent_chunks(file));
+    assert_eq!(
+        desk::kinds(&desk.json("repair in -o repaired"), "changes"),
+        [""; 0]
+    );
+}

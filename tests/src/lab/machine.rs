@@ -122,8 +122,9 @@ impl Machine {
             words.extend([flag.into(), path.display().to_string()]);
         }
         // A loaded host trips the kernel's watchdogs, and the self-tests only cost time.
+        // So do random addresses: QEMU translates a program again for each.
         let common = "loglevel=5 panic=-1 mitigations=off cryptomgr.notests nowatchdog \
-                      rcupdate.rcu_cpu_stall_suppress=1 no_timer_check";
+                      rcupdate.rcu_cpu_stall_suppress=1 no_timer_check norandmaps";
         words.extend(["-append".into(), format!("{boot} {common}")]);
         words
     }

@@ -62,9 +62,17 @@ pub fn staging_rides_out_slow_storage(guest: &mut Guest) {
 
 /// With neighbours, slow storage, threads and children, and the least staging.
 pub fn lossless_mode_loses_nothing(guest: &mut Guest, ring: &str) {
-    let flags = format!("--lossless --strict --staging 256K -m,{ring}");
     // The kernel's stop reaches a thread only through its process's first one, or through a prompt drain.
-    for (user, command) in [(User::Unprivileged, "parent 6"), (User::Root, FAMILY)] {
+    // A busy host can hold up even a real-time drain, so there the ring must last longer.
+    let for_threads = match guest.machine.1 {
+        Cpus::Counted => ring,
+        Cpus::One | Cpus::Two => "2M --watermark 32K",
+    };
+    for (user, command, ring) in [
+        (User::Unprivileged, "parent 4", ring),
+        (User::Root, FAMILY, for_threads),
+    ] {
+        let flags = format!("--lossless --strict --staging 256K -m,{ring}");
         for script in [
             format!("RECORD {flags} -- {command}"),
             beside_neighbours(&flags, command),

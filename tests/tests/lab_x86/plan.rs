@@ -320,6 +320,8 @@ type Pattern = Vec<(u64, bool)>;
 
 const RING: u64 = 8 * PAGE;
 const LAPS: u64 = 3;
+/// The module takes an interrupt only when it has finished its block.
+const SKID: u64 = 128;
 
 /// With a prompt reader, which restarts tracing after a truncation.
 fn pattern_of_the_model(watermark: u64) -> Pattern {
@@ -366,7 +368,7 @@ fn undisturbed_pattern(guest: &mut Guest, watermark: u64) -> Option<Pattern> {
         .filter(|record| record.position < LAPS * RING);
     let ends = records.map(|record| (record.position + record.size, record.truncated()));
     ends.filter(|&(end, _)| end >= chunk)
-        .map(|(end, truncated)| end.is_multiple_of(chunk).then_some((end / PAGE, truncated)))
+        .map(|(end, truncated)| (end % chunk < SKID).then_some((end / PAGE, truncated)))
         .collect()
 }
 
