@@ -2,7 +2,7 @@
 
 use aux_tests::lab::User;
 
-use crate::cases::loss::{self, FAMILY, flood, to_slow_storage};
+use crate::cases::loss::{self, flood};
 use crate::cases::{Recorded, until};
 use crate::{COUNTED, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
@@ -24,8 +24,12 @@ fn an_older_kernel_gets_the_weaker_promise() {
             .ok()
             .says(&["weaker"]);
         guest.load(flood(&guest));
-        let flags = format!("--lossless --staging 256K -m,{ring}");
-        let script = to_slow_storage(&flags, FAMILY, 64, 40);
+        // Storage takes nothing until the command has been held, and is slow after that.
+        let held = until("grep -qs 'State:.T' /proc/$(cat pid)/status");
+        let script = format!(
+            "set -o pipefail; touch pid; RECORD --lossless --staging 256K -m,{ring} -o - -- \
+             sh -c 'echo $$ >pid; threads 3 12; parent 4' | {{ {held}; stall 64 40 >stream; }}"
+        );
         let recorded = Recorded::by(&mut guest, User::Root, &script);
         recorded.assert_lossless(&mut guest);
         assert!(recorded.number("held_ns") > 0 && recorded.report["held_by_kernel"] == false);
