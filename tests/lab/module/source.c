@@ -2,6 +2,7 @@
 /* What the hardware has to say on each tick, and the count of where it went. */
 #include <asm/syscall.h>
 #include <linux/kernel_read_file.h>
+#include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <linux/timex.h>
 #include <linux/vmalloc.h>
@@ -121,7 +122,8 @@ static bool is_in_own_call(void)
 {
 	unsigned long arguments[6];
 
-	if (current->flags & PF_KTHREAD)
+	/* A task on its way to a stop must make no more trace. */
+	if (current->flags & PF_KTHREAD || signal_pending(current) || !task_is_running(current))
 		return false;
 	syscall_get_arguments(current, task_pt_regs(current), arguments);
 	return arguments[5] == OWN_TIME;

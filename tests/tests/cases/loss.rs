@@ -64,14 +64,12 @@ pub fn staging_rides_out_slow_storage(guest: &mut Guest) {
 pub fn lossless_mode_loses_nothing(guest: &mut Guest, ring: &str) {
     // The kernel's stop reaches a thread only through its process's first one, or through a prompt drain.
     // A busy host can hold up even a real-time drain, so there the ring must last longer.
-    let for_threads = match guest.machine.1 {
-        Cpus::Counted => ring,
-        Cpus::One | Cpus::Two => "2M --watermark 32K",
+    let rings = match guest.machine.1 {
+        Cpus::Counted => [ring, ring],
+        Cpus::One | Cpus::Two => ["128K --watermark 8K", "512K --watermark 16K"],
     };
-    for (user, command, ring) in [
-        (User::Unprivileged, "parent 4", ring),
-        (User::Root, FAMILY, for_threads),
-    ] {
+    let cases = [(User::Unprivileged, "parent 4"), (User::Root, FAMILY)];
+    for ((user, command), ring) in cases.into_iter().zip(rings) {
         let flags = format!("--lossless --strict --staging 256K -m,{ring}");
         for script in [
             format!("RECORD {flags} -- {command}"),

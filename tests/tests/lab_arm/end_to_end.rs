@@ -8,11 +8,13 @@ use aux_tests::lab::{Guest, Machine, Recording, User, board_binary};
 use crate::cases::parity::{attr_differences, record_with_both};
 use crate::cases::{Recorded, replay_script};
 use crate::desk::Desk;
-use crate::{COUNTED, ETR, SPE, TRBE, TWO_CPUS};
+use crate::{COUNTED, ETR, SPE, TRBE, TWO_CPUS, workload_for};
 
 #[track_caller]
 fn bundled(guest: &mut Guest, arguments: &str) -> Recording {
-    let command = format!("rm -rf symbols; aux-linux record --bundle symbols {arguments}");
+    // A flush's pause could hide a whole function.
+    let record = "aux-linux record --flush-interval 0 --bundle symbols";
+    let command = format!("rm -rf symbols; {record} {arguments}");
     guest.user(&command).ok();
     guest.bundled_recording("perf.data", "symbols")
 }
@@ -24,8 +26,9 @@ fn perf_decodes_each_producer_from_the_file_and_the_bundle_alone() {
     for machine in Machine::ARM {
         let mut guest = machine.guest("rate=500000");
         for event in [TRBE, timed, "arm_spe_0/load_filter/"] {
-            let per_cpu = bundled(&mut guest, &format!("-e {event} -- parent 4"));
-            per_cpu.assert_shows(&["before_child", "alpha", "beta", "delta", "after_child"]);
+            let (command, functions) = workload_for(event);
+            let per_cpu = bundled(&mut guest, &format!("-e {event} -- {command}"));
+            per_cpu.assert_shows(functions);
             per_cpu.serials().assert_intact();
 
             // perf 6.1 decodes no per-thread CoreSight with timestamps, not even its own.

@@ -19,3 +19,15 @@ const COUNTED: Machine = Machine::ARM[1];
 const TRBE: &str = "cs_etm//u";
 const ETR: &str = "cs_etm/@tmc_etr0/u";
 const SPE: &str = "arm_spe_0//u";
+
+/// A command for a per-CPU recording of `event`, and the functions that perf must find. It has a
+/// child, but not for SPE: with no context packets, perf 6.1 may give one task's samples to another.
+fn workload_for(event: &str) -> (&'static str, &'static [&'static str]) {
+    match event.starts_with("arm_spe") {
+        true => ("functions 4", &["alpha", "beta", "delta"]),
+        false => (
+            "parent 4",
+            &["before_child", "alpha", "beta", "delta", "after_child"],
+        ),
+    }
+}

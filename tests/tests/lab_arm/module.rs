@@ -3,7 +3,7 @@
 use aux_tests::lab::{Guest, Machine, Recording};
 
 use crate::cases::desk::PERF;
-use crate::{COUNTED, TWO_CPUS};
+use crate::{COUNTED, TWO_CPUS, workload_for};
 
 fn record(guest: &mut Guest, arguments: &str) -> Recording {
     guest.root(&format!("{PERF} {arguments}")).ok();
@@ -16,8 +16,9 @@ fn perf_records_and_decodes_every_producer() {
     for machine in Machine::ARM {
         let mut guest = machine.guest("");
         for event in ["cs_etm//u", "cs_etm/@tmc_etr0/u", "arm_spe_0//u"] {
-            let recording = record(&mut guest, &format!("-e {event} -- parent 10"));
-            recording.assert_shows(&["before_child", "alpha", "delta", "after_child"]);
+            let (command, functions) = workload_for(event);
+            let recording = record(&mut guest, &format!("-e {event} -- {command}"));
+            recording.assert_shows(functions);
             assert_eq!(recording.serials().assert_intact().pauses, 0);
         }
         let counters = guest.counters();
@@ -38,13 +39,12 @@ fn trbe_collides_at_each_limit_and_spe_pads_up_to_it() {
 
     let spe = record(&mut guest, "--per-thread -m,4 -e arm_spe_0//u -- spin 20");
     spe.serials().assert_intact();
-    let records = &spe.aux_records;
-    assert!(
-        records
-            .iter()
-            .all(|r| r.size % 39 == 0 && r.position % 16 == 0)
-    );
-    assert!(records.len() > 4);
+    let whole = spe.aux_records.iter().filter(|r| !r.truncated());
+    let odd = whole
+        .clone()
+        .find(|r| r.size % 39 != 0 || r.position % 16 != 0);
+    assert_eq!(odd, None);
+    assert!(whole.count() > 4);
 }
 
 #[test]

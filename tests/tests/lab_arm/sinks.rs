@@ -87,9 +87,10 @@ fn each_cpu_uses_its_own_spe_and_uncovered_cpus_are_listed() {
         let mut guest = TWO_CPUS.guest(module);
         let output = guest.user(&format!("aux-linux record -e {event} -- {work}"));
         output.ok().says(note.as_slice());
-        let samples = guest.recording("perf.data").assert_shows(&["spinning"]);
-        let on_cpu_1 = samples.iter().any(|sample| sample.symbol == "beta");
-        assert_eq!(on_cpu_1, note.is_none(), "{event}");
+        let recording = guest.recording("perf.data");
+        recording.serials().assert_intact();
+        let traced = [0, 1].map(|cpu| recording.chunks.iter().any(|chunk| chunk.cpu == cpu));
+        assert_eq!(traced, [true, note.is_none()], "{event}");
     }
 }
 
