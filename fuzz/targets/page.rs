@@ -18,7 +18,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 fn run(input: &mut Unstructured) -> Result<()> {
     let (width, range) = *input.choose(&[(Width::Bits32, 1 << 32), (Width::Bits64, 1 << 64)])?;
     let (is_aux, cycles): (bool, u64) = input.arbitrary()?;
-    let alignment = if is_aux { input.int_in_range(0..=64)? } else { 1 };
+    let alignment = if is_aux {
+        input.int_in_range(0..=64)?
+    } else {
+        1
+    };
     let size = (1 << input.int_in_range(0..=9)?) + usize::from(input.ratio(1, 16)?);
     let moves: [(i16, u64, bool, u16); 3] = input.arbitrary()?;
 
@@ -34,12 +38,28 @@ fn run(input: &mut Unstructured) -> Result<()> {
     // SAFETY: from here on the page is reached only through this pointer. The ring outlives
     // its one consumer and is never written.
     let (mut live, consumer, head, tail) = unsafe {
-        let (live, ring) = (ControlPage::new(NonNull::new_unchecked(page)), NonNull::from(&ring[..]));
+        let (live, ring) = (
+            ControlPage::new(NonNull::new_unchecked(page)),
+            NonNull::from(&ring[..]),
+        );
         let (consumer, head, tail) = match is_aux {
-            true => (live.aux_consumer(ring, width, alignment), &raw mut (*page).aux_head, &raw mut (*page).aux_tail),
-            false => (live.data_consumer(ring, width), &raw mut (*page).data_head, &raw mut (*page).data_tail),
+            true => (
+                live.aux_consumer(ring, width, alignment),
+                &raw mut (*page).aux_head,
+                &raw mut (*page).aux_tail,
+            ),
+            false => (
+                live.data_consumer(ring, width),
+                &raw mut (*page).data_head,
+                &raw mut (*page).data_tail,
+            ),
         };
-        (live, consumer, AtomicU64::from_ptr(head), AtomicU64::from_ptr(tail))
+        (
+            live,
+            consumer,
+            AtomicU64::from_ptr(head),
+            AtomicU64::from_ptr(tail),
+        )
     };
     live.announce_aux(cycles, cycles);
     assert_eq!(live.aux_head(), Position(copy.aux_head));
@@ -56,17 +76,28 @@ fn run(input: &mut Unstructured) -> Result<()> {
     let mut newest = tail.load(SeqCst);
     for (step, wild, is_wild, release) in moves {
         let (old_tail, read) = (tail.load(SeqCst), consumer.position());
-        let new_head = if is_wild { wild } else { newest.wrapping_add_signed(step.into()) };
+        let new_head = if is_wild {
+            wild
+        } else {
+            newest.wrapping_add_signed(step.into())
+        };
         head.store(new_head, SeqCst);
-        let possible = (ahead(newest, old_tail)..=size as i128).contains(&ahead(new_head, old_tail));
+        let possible =
+            (ahead(newest, old_tail)..=size as i128).contains(&ahead(new_head, old_tail));
         match consumer.grant() {
             Ok(mut grant) => {
                 assert!(possible);
                 let from_read = ring.iter().cycle().skip(read.0 as usize % size);
-                let flat: Vec<u8> = from_read.take(ahead(new_head, read.0) as usize).copied().collect();
+                let flat: Vec<u8> = from_read
+                    .take(ahead(new_head, read.0) as usize)
+                    .copied()
+                    .collect();
                 assert_eq!(grant.slices().concat(), flat);
                 assert_eq!(grant.is_empty(), flat.is_empty());
-                assert_eq!(read.unwrap_near(new_head, width), read.advance(flat.len() as u64));
+                assert_eq!(
+                    read.unwrap_near(new_head, width),
+                    read.advance(flat.len() as u64)
+                );
                 check_records(Records::new(grant.slices()), &flat);
                 grant.release_first(release.into());
             }
@@ -85,19 +116,33 @@ fn run(input: &mut Unstructured) -> Result<()> {
 fn check_time(live: &ControlPage, copy: &MmapPage, cycles: u64) {
     assert_eq!(live.time_conv(), copy.time_conv());
     if let Some(conv) = copy.time_conv() {
-        let extended = conv.cycles.wrapping_add(cycles.wrapping_sub(conv.cycles) & conv.mask);
+        let extended = conv
+            .cycles
+            .wrapping_add(cycles.wrapping_sub(conv.cycles) & conv.mask);
         let product = u128::from(extended) * u128::from(copy.time_mult);
-        let scaled = 2_u128.checked_pow(copy.time_shift.into()).map_or(0, |unit| product / unit);
-        assert_eq!(conv.nanoseconds(cycles), (u128::from(copy.time_zero) + scaled) as u64);
+        let scaled = 2_u128
+            .checked_pow(copy.time_shift.into())
+            .map_or(0, |unit| product / unit);
+        assert_eq!(
+            conv.nanoseconds(cycles),
+            (u128::from(copy.time_zero) + scaled) as u64
+        );
     }
 }
 
 fn check_records(mut records: Records, mut flat: &[u8]) {
     while !flat.is_empty() {
-        let size = flat.get(6..8).map_or(0, |size| u16::from_ne_bytes([size[0], size[1]]));
+        let size = flat
+            .get(6..8)
+            .map_or(0, |size| u16::from_ne_bytes([size[0], size[1]]));
         let found = records.next().unwrap();
         let Some(bytes) = flat.split_off(..size.into()).filter(|_| size >= 8) else {
-            assert!(found.unwrap_err().to_string().contains(&format!("claims {size} bytes")));
+            assert!(
+                found
+                    .unwrap_err()
+                    .to_string()
+                    .contains(&format!("claims {size} bytes"))
+            );
             break;
         };
         let record = found.unwrap();

@@ -24,7 +24,10 @@ fn accepted<T>(result: Result<T>) -> Option<T> {
     let check = |error: &aux_linux::Error| {
         let is_control = |c: char| c.is_control() && c != '\n';
         assert!(!error.to_string().contains(is_control), "{error:?}");
-        assert!(matches!(error.kind(), ErrorKind::Usage | ErrorKind::DoesNotFit));
+        assert!(matches!(
+            error.kind(),
+            ErrorKind::Usage | ErrorKind::DoesNotFit
+        ));
     };
     result.inspect_err(check).ok()
 }
@@ -182,14 +185,21 @@ fn event(text: &str) {
         let name = term.split('=').next().unwrap().trim();
         !term.is_empty() && !term.starts_with('@') && name != "name"
     };
-    assert_eq!(written.map(str::trim).filter(is_numeric).count(), event.terms.len());
+    assert_eq!(
+        written.map(str::trim).filter(is_numeric).count(),
+        event.terms.len()
+    );
     for radix in [10, 16] {
         let terms = event.terms.iter().map(|(name, value)| match radix {
             10 => format!("{name}={value}"),
             _ => format!(" {name} = {value:#x}"),
         });
         let sink = event.sink.iter().map(|sink| format!("@{sink}"));
-        let again = format!("{}/{}/u", event.pmu, Vec::from_iter(terms.chain(sink)).join(","));
+        let again = format!(
+            "{}/{}/u",
+            event.pmu,
+            Vec::from_iter(terms.chain(sink)).join(",")
+        );
         assert_eq!(fuzzing::event(&again).unwrap(), event);
     }
 }

@@ -15,7 +15,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
         let (twice, kept_again) = repair(&once, seekable).unwrap();
         assert!(once == twice, "a second repair changed the file");
-        assert_eq!((kept_again.chunks, kept_again.trace_bytes), (kept.chunks, kept.trace_bytes));
+        assert_eq!(
+            (kept_again.chunks, kept_again.trace_bytes),
+            (kept.chunks, kept.trace_bytes)
+        );
         assert!(!kept_again.is_flawed);
     }
 });

@@ -27,7 +27,9 @@ fn run(input: &mut Unstructured) -> Result<()> {
 
 /// Any magnitude is as likely as any other.
 fn number(input: &mut Unstructured) -> Result<u64> {
-    Ok(input.arbitrary::<u64>()?.unbounded_shr(input.int_in_range(0..=64)?))
+    Ok(input
+        .arbitrary::<u64>()?
+        .unbounded_shr(input.int_in_range(0..=64)?))
 }
 
 fn maybe(input: &mut Unstructured) -> Result<Option<u64>> {
@@ -55,18 +57,27 @@ fn lock(limits: Limits, count: u32, data: u64, aux: u64) -> (u128, bool) {
     let allowance = pages(u64::from(limits.mlock_kb) * 1024) * u128::from(limits.cpus);
     let need = u128::from(count) * (1 + pages(data) + pages(aux));
     let pinned = pages(limits.pinned_bytes) + need.saturating_sub(allowance);
-    let allowed = limits.memlock_bytes.is_none_or(|limit| pinned <= pages(limit));
+    let allowed = limits
+        .memlock_bytes
+        .is_none_or(|limit| pinned <= pages(limit));
     (need * u128::from(limits.page.bytes()), allowed)
 }
 
 fn rounding(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()> {
     let bytes = number(input)?;
-    let sizes = || (0..64).map(|order| 1 << order).filter(|&size| size >= page.bytes());
+    let sizes = || {
+        (0..64)
+            .map(|order| 1 << order)
+            .filter(|&size| size >= page.bytes())
+    };
     let above = RingSize::at_least(bytes, page).map(RingSize::bytes);
     assert_eq!(above, sizes().find(|&size| size >= bytes));
     let below = RingSize::at_most(bytes, page).map(RingSize::bytes);
     assert_eq!(below, sizes().rfind(|&size| size <= bytes));
-    assert_eq!(1 << ByteOrder::holding(bytes).get(), u128::from(bytes).next_power_of_two());
+    assert_eq!(
+        1 << ByteOrder::holding(bytes).get(),
+        u128::from(bytes).next_power_of_two()
+    );
 
     let aux = ring(input, page)?;
     let array = u128::from(aux.pages()) * 8;
@@ -84,7 +95,11 @@ fn rounding(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<
 
 fn budget(input: &mut Unstructured, _: Driver, page: PageSize) -> Result<()> {
     let limits = limits(input, page)?;
-    let (count, data, aux) = ((number(input)? as u32).max(1), ring(input, page)?, ring(input, page)?);
+    let (count, data, aux) = (
+        (number(input)? as u32).max(1),
+        ring(input, page)?,
+        ring(input, page)?,
+    );
     // Totals past 64 bits saturate, and then fit no limit.
     let fits = |limits: Limits, aux: u64| {
         let (bytes, allowed) = lock(limits, count, data.bytes(), aux);
@@ -96,11 +111,27 @@ fn budget(input: &mut Unstructured, _: Driver, page: PageSize) -> Result<()> {
     if let Err(shortfall) = verdict
         && shortfall.wanted_bytes.max(shortfall.memlock_bytes) < u64::MAX
     {
-        assert_eq!(lock(limits, count, data.bytes(), aux.bytes()).0, shortfall.wanted_bytes.into());
-        assert!(shortfall.to_string().contains(&shortfall.wanted_bytes.to_string()));
+        assert_eq!(
+            lock(limits, count, data.bytes(), aux.bytes()).0,
+            shortfall.wanted_bytes.into()
+        );
+        assert!(
+            shortfall
+                .to_string()
+                .contains(&shortfall.wanted_bytes.to_string())
+        );
         for (less, enough) in [(0, true), (1, false)] {
             let memlock_bytes = Some(shortfall.memlock_bytes - u64::from(less));
-            assert_eq!(fits(Limits { memlock_bytes, ..limits }, aux.bytes()), enough);
+            assert_eq!(
+                fits(
+                    Limits {
+                        memlock_bytes,
+                        ..limits
+                    },
+                    aux.bytes()
+                ),
+                enough
+            );
             if let Some(mlock_kb) = shortfall.mlock_kb.map(|kb| kb - less) {
                 assert_eq!(fits(Limits { mlock_kb, ..limits }, aux.bytes()), enough);
             }
@@ -108,7 +139,10 @@ fn budget(input: &mut Unstructured, _: Driver, page: PageSize) -> Result<()> {
     }
 
     let mut sizes = (0..=RingSize::max_aux(page).order().get()).map(|order| page.bytes() << order);
-    let largest = limits.budget().largest_aux(count, data).map(RingSize::bytes);
+    let largest = limits
+        .budget()
+        .largest_aux(count, data)
+        .map(RingSize::bytes);
     assert_eq!(largest, sizes.rfind(|&size| fits(limits, size)));
     Ok(())
 }
@@ -132,10 +166,16 @@ fn plan(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()> 
         allowed && allocatable && bytes <= limits.memory_bytes.into()
     };
     let rounded = |bytes: u64| bytes.clamp(page.bytes(), 1 << 63).next_power_of_two();
-    let smallest = (data.map_or(page.bytes(), rounded), aux.map_or(2 * page.bytes(), rounded));
+    let smallest = (
+        data.map_or(page.bytes(), rounded),
+        aux.map_or(2 * page.bytes(), rounded),
+    );
     let possible = data != Some(0) && aux != Some(0) && fits(smallest.0, smallest.1);
 
-    match limits.machine().plan(driver, count as usize, sizes, overwrite) {
+    match limits
+        .machine()
+        .plan(driver, count as usize, sizes, overwrite)
+    {
         Ok(plan) => {
             let chosen = (plan.data_bytes() as u64, plan.aux_bytes() as u64);
             assert!(possible && fits(chosen.0, chosen.1));
@@ -152,10 +192,15 @@ fn plan(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()> 
 fn timing(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()> {
     let rate = NonZeroU64::new(number(input)?).unwrap_or(NonZeroU64::MIN);
     let (aux, watermark) = (ring(input, page)?, Watermark::saturating(number(input)?));
-    let nanos = |bytes: u64| (u128::from(bytes) * 1_000_000_000 / u128::from(rate.get())).min(u64::MAX.into());
+    let nanos = |bytes: u64| {
+        (u128::from(bytes) * 1_000_000_000 / u128::from(rate.get())).min(u64::MAX.into())
+    };
     let slack = Slack::new(driver, aux, watermark);
     assert_eq!(slack.latency(rate).as_nanos(), nanos(slack.bytes()));
-    assert!((nanos(slack.bytes() / 2)..=nanos(slack.bytes())).contains(&slack.pass_time(rate).as_nanos()));
+    assert!(
+        (nanos(slack.bytes() / 2)..=nanos(slack.bytes()))
+            .contains(&slack.pass_time(rate).as_nanos())
+    );
     let interval = watermark.interrupt_interval(driver, aux, rate);
     assert_eq!(interval.is_none(), driver.needs_flush());
 
@@ -166,7 +211,10 @@ fn timing(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()
         let slack = Slack::new(driver, aux, Watermark::recommended(driver, aux));
         u128::from(slack.bytes()) * 1_000_000_000 > u128::from(latency) * u128::from(rate.get())
     });
-    assert_eq!(Slack::ring_for(driver, page, rate, Duration::from_nanos(latency)), smallest);
+    assert_eq!(
+        Slack::ring_for(driver, page, rate, Duration::from_nanos(latency)),
+        smallest
+    );
     Ok(())
 }
 
@@ -188,7 +236,11 @@ fn scenario(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<
     };
     assert!(outcome.lost_bytes <= outcome.offered_bytes);
     if Duration::from_nanos(delay) < tolerated {
-        assert_eq!((outcome.lost_bytes, outcome.truncations), (0, 0), "{scenario:?}");
+        assert_eq!(
+            (outcome.lost_bytes, outcome.truncations),
+            (0, 0),
+            "{scenario:?}"
+        );
     }
     Ok(())
 }

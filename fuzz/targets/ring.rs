@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use aux_core::model::{Config, Hardware, Model, Step};
 use aux_core::record::Aux;
-use aux_core::{AuxFlags, Consumer, Counter, Driver, Gap, GapKind, Ledger, Position, Producer, Ring};
+use aux_core::{
+    AuxFlags, Consumer, Counter, Driver, Gap, GapKind, Ledger, Position, Producer, Ring,
+};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 const MAX_OPERATIONS: usize = 64;
@@ -27,7 +29,9 @@ fn run<C: Counter>(input: &mut Unstructured, wrap: u64) -> Result<()> {
     let mut buffer = vec![0xee; page << input.int_in_range(1..=4)?];
     let start = wrap.wrapping_sub(page as u64 * input.int_in_range(1..=40)?);
     let alignment = hardware.map_or(1, |hardware| hardware.driver().tail_alignment(page));
-    let ring = Ring::<C>::new(&mut buffer).unwrap().starting_at(Position(start));
+    let ring = Ring::<C>::new(&mut buffer)
+        .unwrap()
+        .starting_at(Position(start));
     let mut ring = ring.with_tail_alignment(alignment).unwrap();
     let (producer, consumer) = ring.split();
     let Some(&hardware) = hardware else {
@@ -53,7 +57,11 @@ fn trace(serial: &mut u32, len: usize) -> Vec<u8> {
     bytes
 }
 
-fn bare<C: Counter>(input: &mut Unstructured, producer: Producer<C>, consumer: Consumer<C>) -> Result<()> {
+fn bare<C: Counter>(
+    input: &mut Unstructured,
+    producer: Producer<C>,
+    consumer: Consumer<C>,
+) -> Result<()> {
     let size = producer.size();
     let hook = |_, len| assert!(len > 0);
     let mut producer = producer.with_cache_clean(hook);
@@ -165,7 +173,8 @@ impl<'a, C: Counter> Recording<'a, C> {
         while !rest.is_empty() && self.model.is_running() {
             let step = self.model.trace(rest);
             assert!(step.taken > 0);
-            self.in_hardware.extend(rest.split_off(..step.taken).unwrap());
+            self.in_hardware
+                .extend(rest.split_off(..step.taken).unwrap());
             self.follow(&step);
         }
         if !rest.is_empty() {
@@ -185,13 +194,19 @@ impl<'a, C: Counter> Recording<'a, C> {
         for record in step.records() {
             self.pad_to(Position(record.offset));
             self.head = self.head.advance(record.size);
-            let discarded = self.in_hardware.len().checked_sub(record.size as usize).unwrap();
+            let discarded = self
+                .in_hardware
+                .len()
+                .checked_sub(record.size as usize)
+                .unwrap();
             let mut kept = std::mem::take(&mut self.in_hardware).split_off(discarded);
             if discarded > 0 {
                 assert_eq!(self.driver, Driver::Etr);
                 self.dropped_at.push(self.head);
                 let barrier = 0x7fff_ffff_u32.to_le_bytes().repeat(4);
-                kept.iter_mut().zip(barrier).for_each(|(byte, with)| *byte = with);
+                kept.iter_mut()
+                    .zip(barrier)
+                    .for_each(|(byte, with)| *byte = with);
             }
             self.unread.extend(kept);
         }

@@ -45,7 +45,10 @@ fn run(input: &mut Unstructured) -> Result<()> {
         let (start, len) = (snapshot.position().0, snapshot.len() as u64);
         let mut oldest_first = ring.clone();
         oldest_first.rotate_left((written % size) as usize);
-        assert_eq!(snapshot.slices().concat(), oldest_first[(size - len) as usize..]);
+        assert_eq!(
+            snapshot.slices().concat(),
+            oldest_first[(size - len) as usize..]
+        );
         assert!(start >= last_end && (start + len) % size == written % size);
         assert!(snapshot.len() <= limit && snapshot.is_empty() == (len == 0));
         last_end = start + len;
@@ -53,7 +56,10 @@ fn run(input: &mut Unstructured) -> Result<()> {
         let (new, limit) = (fresh.min(size), limit as u64);
         if counts_bytes {
             let expected = if new > limit { limit / 16 * 16 } else { new };
-            assert_eq!((last_end, len, snapshot.wrap_is_uncertain()), (written, expected, false));
+            assert_eq!(
+                (last_end, len, snapshot.wrap_is_uncertain()),
+                (written, expected, false)
+            );
         } else if is_distinct {
             let mut whole = size;
             while driver == Driver::Spe && (written + size - whole) % (size / 2) != 0 {

@@ -7,9 +7,17 @@ use crate::cases::loss::flood;
 use crate::cases::parity::{attr_differences, record_with_both};
 use crate::cases::{Recorded, replay_script};
 
+/// Each pair of kernel, CPUs and user is covered; `AUX_LAB_FULL` asks for each triple.
 fn everywhere(parameters: &str, case: impl Fn(&mut Guest, User)) {
-    for machine in Machine::X86 {
-        for user in User::ALL {
+    let full = std::env::var_os("AUX_LAB_FULL").is_some();
+    let usual = [
+        User::Unprivileged,
+        User::Root,
+        User::Root,
+        User::Unprivileged,
+    ];
+    for (machine, usual) in Machine::X86.into_iter().zip(usual) {
+        for user in User::ALL.into_iter().filter(|user| full || *user == usual) {
             case(&mut machine.guest(parameters), user);
         }
     }

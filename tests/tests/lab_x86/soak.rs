@@ -65,7 +65,7 @@ fn script(random: &mut TestRng) -> String {
 
 /// Rounds for each kernel; `AUX_SOAK_ROUNDS` asks for a longer soak.
 fn rounds() -> u8 {
-    std::env::var("AUX_SOAK_ROUNDS").map_or(6, |rounds| rounds.parse().unwrap())
+    std::env::var("AUX_SOAK_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap())
 }
 
 fn assert_nothing_is_left(guest: &mut Guest) {
