@@ -69,7 +69,10 @@ fn run(input: &mut Unstructured) -> Result<()> {
     assert_eq!(consumer.is_ok(), is_sane);
     let mut consumer: Consumer = match consumer {
         Ok(consumer) => consumer,
-        Err(error) => return Ok(assert!(error.to_string().contains(&size.to_string()))),
+        Err(error) => {
+            assert!(error.to_string().contains(&size.to_string()));
+            return Ok(());
+        }
     };
 
     let ahead = |to: u64, from: u64| (i128::from(to) - i128::from(from)).rem_euclid(range);

@@ -12,6 +12,8 @@ mod tests;
 
 use aux_core::{Driver, TimeConv};
 pub(crate) use device::Device;
+#[cfg(fuzzing)]
+pub(crate) use device::Field;
 pub(crate) use syntax::{EventSpec, number};
 pub(crate) use sysfs::Sysfs;
 
