@@ -102,7 +102,7 @@ static int output_file(void)
 
 static void run(uid_t user, const char *command)
 {
-	char *environment[] = { "PATH=/work/bin:/bin", "HOME=/work", "RUST_BACKTRACE=0", NULL };
+	char *environment[] = { "PATH=/case/bin:/bin", "HOME=/case", "RUST_BACKTRACE=0", NULL };
 	int output = output_file(), errors = output_file(), status = 0;
 	char text[16];
 	pid_t child = fork();
@@ -113,7 +113,7 @@ static void run(uid_t user, const char *command)
 		dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), 0);
 		dup2(output, 1);
 		dup2(errors, 2);
-		if (setsid() >= 0 && !chdir("/work") && !setgroups(0, NULL) && !setgid(user) && !setuid(user))
+		if (setsid() >= 0 && !chdir("/case") && !setgroups(0, NULL) && !setgid(user) && !setuid(user))
 			execle("/bin/sh", "sh", "-c", command, NULL, environment);
 		err(127, "starting the shell");
 	}

@@ -9,15 +9,15 @@ use aux_tests::lab::{Cpus, Kernel, Machine, User};
 const USAGE: &str = "\
 usage: tests/lab/sh [OPTIONS] 'COMMAND'
 
-Boots a guest and runs COMMAND in its shell, in /work, with aux-linux, perf and
+Boots a guest and runs COMMAND in its shell, in /case, with aux-linux, perf and
 the lab's programs on the PATH. Exits with the command's status.
 
   --kernel NAME     6.12 (default), 6.1, arm-4k or arm-16k
   --cpus N          2 (default), 1, or counted: one CPU at an instruction per ns
   --user            run without privilege
   --module 'A=1 …'  the module's parameters, or `none` for no trace PMU
-  --put FILE        copy a file to /work first; may be repeated
-  --get FILE        copy a file from /work to this folder afterwards; may be repeated
+  --put FILE        copy a file to /case first; may be repeated
+  --get FILE        copy a file from /case to this folder afterwards; may be repeated
   --timeout SECS    give up after this long (default 300)";
 
 struct Options {

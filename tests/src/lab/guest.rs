@@ -86,7 +86,7 @@ pub struct Counters {
 
 /// Sole use of a guest, until dropped. Hold one at a time, or two tests may deadlock.
 ///
-/// Commands start in `/work`, where relative paths lead too.
+/// Commands start in `/case`, where relative paths lead too.
 pub struct Guest {
     /// What it is.
     pub machine: Machine,
@@ -222,7 +222,7 @@ impl Guest {
 
     #[track_caller]
     fn transfer(&mut self, verb: &str, path: &str, bytes: &[u8]) -> Vec<u8> {
-        let path = Path::new("/work").join(path);
+        let path = Path::new("/case").join(path);
         let reply = self.request(verb, path.to_str().unwrap(), bytes);
         let error = String::from_utf8_lossy(&reply.errors);
         assert!(reply.status == 0, "cannot {verb} {path:?}: {error}");

@@ -111,7 +111,7 @@ fn without_timestamp_sources(info: Vec<u64>) -> Vec<u64> {
 /// What comes out of our recording when the kernel's ring is fed with `stream`.
 fn replayed(guest: &mut Guest, stream: &[u8]) -> Vec<u8> {
     guest.put("replay", stream);
-    guest.load("sink=etr replay=/work/replay rate=1000000");
+    guest.load("sink=etr replay=/case/replay rate=1000000");
     let script = replay_script("--per-thread -m,64K --flush-interval 5ms --lossless");
     let recorded = Recorded::by(guest, User::Unprivileged, &script);
     let [run] = recorded.file.runs().try_into().unwrap();

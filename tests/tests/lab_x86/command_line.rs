@@ -77,7 +77,7 @@ fn mistakes_are_refused_before_the_command_starts() {
             2,
             &["absent/perf.data", "No such file"],
         ),
-        ("-o /work", 2, &["/work", "directory"]),
+        ("-o /case", 2, &["/case", "directory"]),
         ("--report absent/report.json", 2, &["absent/report.json"]),
         ("--report perf.data", 2, &["perf.data", "--report"]),
         ("--report report.json --staging 1K", 2, &["256 KiB"]),

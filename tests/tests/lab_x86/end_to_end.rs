@@ -102,7 +102,7 @@ fn trace_from_real_hardware_comes_out_byte_for_byte() {
     assert_eq!(stream.len(), 12_288 + 149_968);
     everywhere("", |guest, user| {
         guest.put("replay", &stream);
-        guest.load("replay=/work/replay rate=8000000");
+        guest.load("replay=/case/replay rate=8000000");
         let script = replay_script("-e intel_pt//u --per-thread -m,8");
         let runs = Recorded::by(guest, user, &script).file.runs();
         assert_eq!(runs.len(), 1);

@@ -82,7 +82,7 @@ fn a_replay_comes_out_unchanged() {
     let stream: Vec<u8> = (0..100_003u32).map(|i| (i * 7 + i / 251) as u8).collect();
     let mut guest = COUNTED.bare_guest();
     guest.put("stream", &stream);
-    guest.load("replay=/work/stream rate=20000000");
+    guest.load("replay=/case/stream rate=20000000");
     let recording = record(&mut guest, "--per-thread -m,8 -e intel_pt//u -- spin 20");
     assert_eq!(guest.counters().replay_left, 0);
     assert_eq!(recording.trace_bytes(), stream.len() as u64);

@@ -25,7 +25,7 @@ fn on_each_kernel(parameters: &str, mut test: impl FnMut(&mut Guest)) {
 fn limited(guest: &mut Guest, kib: u64, command: &str) -> Output {
     guest.put("limited", command.as_bytes());
     guest.root(&format!(
-        "ulimit -l {kib} && su user -c 'PATH=/work/bin:/bin; . ./limited'"
+        "ulimit -l {kib} && su user -c 'PATH=/case/bin:/bin; . ./limited'"
     ))
 }
 

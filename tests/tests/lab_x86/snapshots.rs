@@ -48,7 +48,7 @@ fn a_wrap_is_found_even_if_the_lap_ends_in_zeros() {
     let mut guest = COUNTED.guest("");
     for stream in [short, wrapped] {
         guest.put("replay", &stream);
-        guest.load("replay=/work/replay rate=8000000");
+        guest.load("replay=/case/replay rate=8000000");
         let script = replay_script("-Se --per-thread -m,32K");
         let file = Recorded::by(&mut guest, User::Unprivileged, &script).file;
         let newest = &stream[stream.len().saturating_sub(RING)..];
