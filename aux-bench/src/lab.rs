@@ -19,7 +19,7 @@ const CASES: [(&str, &str); 3] = [
     (
         "busy",
         "mkfifo go; for i in 1 2; do (: <go; exec spin) & done; \
-         RECORD -o perf.data -- sh -c ': >go; spin 40; killall spin'",
+         RECORD -o perf.data -- sh -c ': >go; exec spin 40' && killall spin",
     ),
     ("stall", "RECORD -o - -- spin 40 | stall 1024 10 >/dev/null"),
 ];

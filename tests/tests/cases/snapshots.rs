@@ -1,9 +1,18 @@
 //! The flight recorder, with any PMU.
 
 use aux_tests::lab::{Guest, User};
+use object::{Object, ObjectSymbol};
 
 use super::Recorded;
 use super::modes::CONTROL;
+
+/// By its offset in a page, since `crash` has less than a page of code.
+fn is_in_doomed(guest: &mut Guest, address: u64) -> bool {
+    let bytes = guest.get("/bin/crash");
+    let program = object::File::parse(&*bytes).unwrap();
+    let doomed = program.symbol_by_name("doomed").unwrap();
+    address.wrapping_sub(doomed.address()) % 4096 < doomed.size()
+}
 
 /// `event` is flags that choose the PMU, and a ring that `crash 30` overfills.
 pub fn a_crash_leaves_its_last_moments(guest: &mut Guest, event: &str) {
@@ -13,10 +22,16 @@ pub fn a_crash_leaves_its_last_moments(guest: &mut Guest, event: &str) {
         let script = format!("taskset 1 RECORD {event} {flag} -- crash 30; [ $? = 139 ]");
         let recorded = Recorded::by(guest, User::Unprivileged, &script);
         recorded.file.assert_shows(&["healthy"]);
-        let branches = recorded.file.perf("script --itrace=bM -F ip,addr,sym");
-        let last = branches.lines().last().unwrap();
-        assert!(last.contains("doomed"), "{event} {flag}: {last}");
-        assert!(recorded.file.serials().lost > 0, "the ring never wrapped");
+        let serials = recorded.file.serials();
+        assert!(serials.lost > 0, "the ring never wrapped");
+        let last_ip = serials.blocks.last().unwrap().ip;
+        assert!(is_in_doomed(guest, last_ip), "{event} {flag}: {last_ip:x}");
+        // perf 6.1 shows no sample for the very last block of an ETR.
+        if !event.contains("etr") {
+            let branches = recorded.file.perf("script --itrace=bM -F ip,addr,sym");
+            let last = branches.lines().last().unwrap();
+            assert!(last.contains("doomed"), "{event} {flag}: {last}");
+        }
     }
     let kept = guest.get("perf.data");
     let healthy = format!("aux-linux record {event} --snapshot-on-failure -- spin 1");

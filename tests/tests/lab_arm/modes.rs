@@ -56,7 +56,6 @@ fn filters_choose_what_is_traced() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_crash_leaves_its_last_moments() {
-    // Not in real time, where a context switch may leave the last block alone in its record, and perf drops it.
     for event in [TRBE, ETR, SPE] {
         let flags = format!("-e {event} -m,32K");
         snapshots::a_crash_leaves_its_last_moments(&mut COUNTED.guest(""), &flags);
