@@ -31,7 +31,7 @@ pub fn kept(panels: &[(&str, Vec<Line>)]) -> String {
             .build_cartesian_2d(5..12_u32, 0.0..102.0)
             .unwrap();
         let mut mesh = chart.configure_mesh();
-        mesh.max_light_lines(0)
+        mesh.max_light_lines(1)
             .x_desc("AUX ring, KiB")
             .y_desc("trace kept, %");
         let (ring, percent) = (
