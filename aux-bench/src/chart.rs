@@ -28,7 +28,7 @@ pub fn kept(panels: &[(&str, Vec<Line>)]) -> String {
             .margin(14)
             .x_label_area_size(40)
             .y_label_area_size(48)
-            .build_cartesian_2d(5..12_u32, 0.0..102.0)
+            .build_cartesian_2d(5..13_u32, 0.0..102.0)
             .unwrap();
         let mut mesh = chart.configure_mesh();
         mesh.max_light_lines(1)

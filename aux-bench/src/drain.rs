@@ -69,16 +69,28 @@ fn with_data_ring<T>(work: impl FnOnce(&mut Consumer) -> T) -> T {
     work(&mut Ring::new(&mut memory).unwrap().split().1)
 }
 
-/// Records `total` bytes to `output`. Returns the time spent in the drain, and the model's CPU time.
-fn record(output: &Path, setup: Setup, ring_bytes: usize, total: usize) -> (Duration, Duration) {
-    let (mut draining, mut model) = (Duration::ZERO, Duration::ZERO);
+#[derive(Default)]
+struct Times {
+    /// From each wakeup until the ring has all its room back.
+    draining: Duration,
+    /// Waking the writer after that.
+    waking: Duration,
+    /// The model's CPU time.
+    model: Duration,
+}
+
+fn record(output: &Path, setup: Setup, ring_bytes: usize, total: usize) -> Times {
+    let mut times = Times::default();
     let summary = harness::record(output, setup, |drain| {
         let mut checkpointed = Instant::now();
-        model = with_data_ring(|data| {
+        times.model = with_data_ring(|data| {
             feed(ring_bytes, total, |aux| {
                 let started = Instant::now();
                 drain.drain(0, data, aux);
-                draining += started.elapsed();
+                let drained = Instant::now();
+                drain.wake_writer();
+                times.waking += drained.elapsed();
+                times.draining += drained - started;
                 if started - checkpointed > Duration::from_millis(200) {
                     drain.checkpoint();
                     checkpointed = started;
@@ -87,16 +99,23 @@ fn record(output: &Path, setup: Setup, ring_bytes: usize, total: usize) -> (Dura
         });
     });
     assert_eq!(summary.unwrap().trace_bytes(), total as u64);
-    (draining, model)
+    times
 }
 
 fn copy_rate() {
-    table(&["Ring", "Ring to staging, GiB/s", "`memcpy`, GiB/s", "Ratio"]);
+    table(&[
+        "Ring",
+        "Ring to staging, GiB/s",
+        "`memcpy`, GiB/s",
+        "Ratio",
+        "Ratio with the writer's wakeups",
+    ]);
     for ring in [128 << 10, 1 << 20, 4 << 20] {
-        let mut ours = || {
-            1.0 / record(Path::new("/dev/null"), ONE_LANE, ring, GIB)
-                .0
-                .as_secs_f64()
+        let times = || record(Path::new("/dev/null"), ONE_LANE, ring, GIB);
+        let mut ours = || 1.0 / times().draining.as_secs_f64();
+        let mut with_wakeups = || {
+            let times = times();
+            1.0 / (times.draining + times.waking).as_secs_f64()
         };
         let mut plain = || {
             let (mut copy, mut copying) = (Vec::with_capacity(ring), Duration::ZERO);
@@ -114,11 +133,12 @@ fn copy_rate() {
             });
             1.0 / copying.as_secs_f64()
         };
-        let [ours, plain] = medians(7, [&mut ours, &mut plain]);
+        let [ours, with_wakeups, plain] = medians(7, [&mut ours, &mut with_wakeups, &mut plain]);
         println!(
-            "| {} KiB | {ours:.1} | {plain:.1} | {:.2} |",
+            "| {} KiB | {ours:.1} | {plain:.1} | {:.2} | {:.2} |",
             ring >> 10,
-            ours / plain
+            ours / plain,
+            with_wakeups / plain
         );
     }
 }
@@ -151,7 +171,7 @@ fn cpu_to_disk() {
         fs::remove_file(&path).unwrap();
         used.as_secs_f64() * 1000.0
     };
-    let ours = |direct| cost(&|| record(&path, Setup { direct, ..ONE_LANE }, 128 << 10, GIB).1);
+    let ours = |direct| cost(&|| record(&path, Setup { direct, ..ONE_LANE }, 128 << 10, GIB).model);
     let mut perfs = || cost(&|| write_like_perf(&path, 128 << 10));
     let costs = medians(
         5,
@@ -200,6 +220,7 @@ fn many_rings(rings: usize, laps: usize) -> (f64, u64) {
                 let (producer, aux) = &mut ends[lane];
                 producer.begin().unwrap().end(PAGE, AuxFlags::NONE).unwrap();
                 drain.drain(lane, data, aux);
+                drain.wake_writer();
             }
         });
     });

@@ -10,7 +10,9 @@ use crate::timing::table;
 
 const MODULE: &str = "rate=200000000";
 const PERF: &str = "perf record -N -B --no-bpf-event";
-const RINGS_KIB: [u32; 4] = [32, 128, 1024, 4096];
+/// The last is the largest that the guest's limits allow without privilege.
+const RINGS_KIB: [u32; 4] = [32, 128, 1024, 8192];
+const REPEATS: usize = 20;
 
 /// The name, the shell line with `RECORD` in it, and the output.
 const CASES: [(&str, &str); 3] = [
@@ -54,22 +56,33 @@ fn kept(user: User, script: &str) -> (f64, u64) {
     guest.run(user, script).ok();
     let counters = guest.counters();
     (
-        100.0 * counters.written as f64 / counters.offered as f64,
+        // Rounded down, so that 100 means all.
+        (1000 * counters.written / counters.offered) as f64 / 10.0,
         counters.truncations,
     )
 }
 
+fn script(case: &str, record: &str, ring_kib: u32) -> String {
+    case.replace(
+        "RECORD",
+        &format!("{record} -e intel_pt//u -m 256K,{ring_kib}K"),
+    )
+}
+
 pub fn run() {
+    let too_large = script(CASES[0].1, PERF, 2 * RINGS_KIB[RINGS_KIB.len() - 1]);
+    guest()
+        .user(&too_large)
+        .says(&["Permission error mapping pages"]);
     table(&[&["Case", "AUX ring"][..], &RIVALS.map(|(name, ..)| name)].concat());
     let mut panels = Vec::new();
-    for (case, script) in CASES {
+    for (case, line) in CASES {
         let mut lines = RIVALS.map(|(name, ..)| (name.replace('`', ""), Vec::new()));
         for ring in RINGS_KIB {
             print!("| {case} | {ring} KiB |");
             for ((_, user, record), (_, points)) in RIVALS.iter().zip(&mut lines) {
-                let record = format!("{record} -e intel_pt//u -m 256K,{ring}K");
-                let (percent, truncations) = kept(*user, &script.replace("RECORD", &record));
-                print!(" {:.1}%, {truncations} |", (percent * 10.0).floor() / 10.0);
+                let (percent, truncations) = kept(*user, &script(line, record, ring));
+                print!(" {percent:.1}%, {truncations} |");
                 points.push((ring, percent));
             }
             println!();
@@ -77,7 +90,24 @@ pub fn run() {
         panels.push((case, lines[..4].to_vec()));
     }
     fs::write(host::root().join("docs/kept.svg"), chart::kept(&panels)).unwrap();
+    repeats();
     costs();
+}
+
+/// Without privilege a small ring is at the scheduler's mercy, so one run says little.
+fn repeats() {
+    let clean = format!("Runs of {REPEATS} with no truncation");
+    table(&["Case", "AUX ring", &clean, "Most truncations", "Least kept"]);
+    for (case, line) in CASES {
+        for ring in &RINGS_KIB[..2] {
+            let script = script(line, RIVALS[0].2, *ring);
+            let runs: [_; REPEATS] = std::array::from_fn(|_| kept(User::Unprivileged, &script));
+            let clean = runs.iter().filter(|run| run.1 == 0).count();
+            let most = runs.iter().map(|run| run.1).max().unwrap();
+            let least = runs.iter().map(|run| run.0).fold(100.0, f64::min);
+            println!("| {case} | {ring} KiB | {clean} | {most} | {least:.1}% |");
+        }
+    }
 }
 
 fn costs() {

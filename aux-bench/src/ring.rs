@@ -72,7 +72,7 @@ fn ours_across() -> f64 {
     let mut ring: Ring = Ring::new(&mut memory).unwrap();
     let (mut producer, mut consumer) = ring.split();
     let put = || {
-        let mut segment = producer.begin().ok()?;
+        let mut segment = producer.begin_for(PIECE).ok()?;
         let written = segment.write(0, &[0; PIECE]);
         segment.end(written, AuxFlags::NONE).ok().map(|_| written)
     };

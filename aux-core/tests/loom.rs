@@ -33,8 +33,9 @@ fn stream<C: Counter + 'static>(start: u64, tail_alignment: usize) {
 
         let written = shadow.clone();
         let writer = loom::thread::spawn(move || {
-            for _ in 0..3 {
-                let Ok(mut segment) = producer.begin() else {
+            // The second segment may rest on the first one's look at the tail.
+            for wanted in [SIZE, 0, SIZE] {
+                let Ok(mut segment) = producer.begin_for(wanted) else {
                     continue;
                 };
                 let (first, mut room) = (segment.position(), 0);

@@ -82,7 +82,7 @@ fn bare<C: Counter>(
                 queue.clear();
             }
             operation => {
-                let Ok(mut segment) = producer.begin() else {
+                let Ok(mut segment) = producer.begin_for(len) else {
                     assert!(room <= 1);
                     continue;
                 };

@@ -10,12 +10,13 @@ use crate::Position;
 pub struct Consumer<'a, C: Counter = NativeCounter> {
     pub(super) shared: Shared<'a, C>,
     /// The next byte to read. Exact, and 64 bits wide whatever the counters are.
-    pub(super) read: Position,
-    /// The bytes from `read` to the newest head seen; at most the ring's size.
-    pub(super) available: usize,
+    read: Position,
+    /// The newest head seen: at most the ring's size past `published`.
+    seen: Position,
     /// The tail that the producer sees: `read`, less what the alignment holds back.
     published: Position,
-    tail_alignment: usize,
+    /// The bits that a published tail may have.
+    tail_mask: u64,
     invalidate: Option<CacheHook>,
 }
 
@@ -38,9 +39,9 @@ impl<'a, C: Counter> Consumer<'a, C> {
         Self {
             shared,
             read: tail,
-            available: 0,
+            seen: tail,
             published: tail,
-            tail_alignment,
+            tail_mask: (tail_alignment as u64).wrapping_neg(),
             invalidate: None,
         }
     }
@@ -72,23 +73,32 @@ impl<'a, C: Counter> Consumer<'a, C> {
     #[inline]
     pub fn grant(&mut self) -> Result<Grant<'_, 'a, C>, Overrun> {
         let head = self.shared.head.observe();
-        let used = self.shared.distance(self.published, head);
-        let held_back = self.read.since(self.published);
-        let seen = held_back.wrapping_add(self.available as u64);
-        if used > self.shared.size as u64 || used < seen {
-            return Err(Overrun {
-                head: Position(head),
-                tail: self.published,
-                size: self.shared.size,
-            });
+        let fresh = self.shared.distance(self.seen, head);
+        if fresh > 0 {
+            // A head that went back is nearly a whole counter ahead.
+            if fresh > (self.size() as u64).wrapping_sub(self.used()) {
+                return Err(Overrun {
+                    head: Position(head),
+                    tail: self.published,
+                    size: self.size(),
+                });
+            }
+            if let Some(invalidate) = self.invalidate {
+                self.shared.maintain(invalidate, self.seen, fresh as usize);
+            }
+            self.seen = self.seen.advance(fresh);
         }
-        if let Some(invalidate) = self.invalidate {
-            let fresh = used.wrapping_sub(seen) as usize;
-            let start = self.published.advance(seen);
-            self.shared.maintain(invalidate, start, fresh);
-        }
-        self.available = used.wrapping_sub(held_back) as usize;
-        Ok(Grant { consumer: self })
+        Ok(Grant {
+            start: self.read,
+            len: self.seen.since(self.read) as usize,
+            consumer: self,
+        })
+    }
+
+    /// The bytes that the producer may not write, as far as we have seen.
+    #[inline]
+    fn used(&self) -> u64 {
+        self.seen.since(self.published)
     }
 
     /// Gives up all unread bytes and continues from the head, as after an
@@ -96,25 +106,17 @@ impl<'a, C: Counter> Consumer<'a, C> {
     /// head went back.
     pub fn skip_to_head(&mut self) -> Position {
         let head = self.shared.head.observe();
-        self.read = self.read.advance(self.shared.distance(self.read, head));
-        self.available = 0;
-        self.publish_tail();
+        self.seen = self.read.advance(self.shared.distance(self.read, head));
+        self.release_to(self.seen);
         self.read
     }
 
     #[inline]
-    fn release(&mut self, bytes: usize) {
-        let bytes = bytes.min(self.available);
-        self.available = self.available.wrapping_sub(bytes);
-        self.read = self.read.advance(bytes as u64);
-        self.publish_tail();
-    }
-
-    #[inline]
-    fn publish_tail(&mut self) {
-        let tail = Position(self.read.0 & !(self.tail_alignment as u64).wrapping_sub(1));
+    fn release_to(&mut self, read: Position) {
+        self.read = read;
+        let tail = Position(read.0 & self.tail_mask);
         // A ring that began unaligned must not have its tail rounded back past the start.
-        if self.read.since(tail) < self.read.since(self.published) {
+        if read.since(tail) < read.since(self.published) {
             self.published = tail;
             self.shared.tail.publish(tail.0);
         }
@@ -144,20 +146,23 @@ impl<'a, C: Counter> Consumer<'a, C> {
 /// ```
 #[must_use = "the bytes stay in the ring until they are released"]
 pub struct Grant<'c, 'a, C: Counter = NativeCounter> {
-    consumer: &'c mut Consumer<'a, C>,
+    pub(super) consumer: &'c mut Consumer<'a, C>,
+    /// The consumer's `read`, and the bytes from there to its `seen`. Copies stay in registers.
+    pub(super) start: Position,
+    pub(super) len: usize,
 }
 
 impl<C: Counter> Grant<'_, '_, C> {
     /// The position of the first byte.
     #[inline]
     pub fn position(&self) -> Position {
-        self.consumer.read
+        self.start
     }
 
     /// The number of bytes on loan.
     #[inline]
     pub fn len(&self) -> usize {
-        self.consumer.available
+        self.len
     }
 
     /// Whether nothing is on loan.
@@ -168,32 +173,34 @@ impl<C: Counter> Grant<'_, '_, C> {
 
     /// Whether the producer would find no room. It stops then, and the kernel writes no record of it.
     pub fn ring_is_full(&self) -> bool {
-        let head = self.position().advance(self.len() as u64);
-        head.since(self.consumer.published) >= self.consumer.size().wrapping_sub(1) as u64
+        self.consumer.used() >= self.consumer.size().wrapping_sub(1) as u64
     }
 
     /// The bytes, oldest first. The second slice follows the wrap.
     #[inline]
     pub fn slices(&self) -> [&[u8]; 2] {
-        self.consumer.unread(usize::MAX)
+        self.unread(usize::MAX)
     }
 
     /// The oldest `bytes` bytes, or all if there are fewer.
     #[inline]
     pub fn first(&self, bytes: usize) -> [&[u8]; 2] {
-        self.consumer.unread(bytes)
+        self.unread(bytes)
     }
 
     /// Hands the oldest `bytes` bytes back to the producer, or all if there are fewer.
     #[inline]
     pub fn release_first(&mut self, bytes: usize) {
-        self.consumer.release(bytes);
+        let bytes = bytes.min(self.len);
+        self.len = self.len.wrapping_sub(bytes);
+        self.start = self.start.advance(bytes as u64);
+        self.consumer.release_to(self.start);
     }
 
     /// Hands all the bytes back to the producer.
     #[inline]
-    pub fn release(self) {
-        self.consumer.release(usize::MAX);
+    pub fn release(mut self) {
+        self.release_first(usize::MAX);
     }
 }
 

@@ -11,7 +11,9 @@ use crate::{AuxFlags, Position};
 pub struct Producer<'a, C: Counter = NativeCounter> {
     pub(super) shared: Shared<'a, C>,
     pub(super) head: Position,
-    /// The bytes after `head` that the tail last seen leaves free.
+    /// The tail as last seen.
+    tail: Position,
+    /// The bytes after `head` that the open segment may fill; never more than `tail` leaves.
     pub(super) room: usize,
     /// The multiple of the watermark at which the reader was last woken.
     mark: Position,
@@ -52,6 +54,7 @@ impl<'a, C: Counter> Producer<'a, C> {
     pub(super) fn new(shared: Shared<'a, C>) -> Self {
         let head = Position(shared.head.observe());
         let producer = Self {
+            tail: Position(shared.tail.observe()),
             shared,
             head,
             room: 0,
@@ -94,14 +97,30 @@ impl<'a, C: Counter> Producer<'a, C> {
     /// Starts a segment. The tail is read now and not again until the next one.
     #[inline]
     pub fn begin(&mut self) -> Result<Segment<'_, 'a, C>, Full> {
-        let tail = Position(self.shared.tail.observe());
-        let used = self.shared.distance(tail, self.head.0);
-        self.room = (self.size() as u64).saturating_sub(used) as usize;
+        self.begin_for(usize::MAX)
+    }
+
+    /// Starts a segment, reading the tail only if the one last seen leaves fewer than `bytes`
+    /// free. That spares a software source a cache miss for each small piece. The segment
+    /// may still be shorter than `bytes`.
+    #[inline]
+    pub fn begin_for(&mut self, bytes: usize) -> Result<Segment<'_, 'a, C>, Full> {
+        self.room = self.room_to_tail();
+        if self.room <= bytes.max(1) {
+            self.tail = Position(self.shared.tail.observe());
+            self.room = self.room_to_tail();
+        }
         if self.room > 1 {
             Ok(Segment { producer: self })
         } else {
             Err(Full)
         }
+    }
+
+    #[inline]
+    fn room_to_tail(&self) -> usize {
+        let used = self.shared.distance(self.tail, self.head.0);
+        (self.size() as u64).saturating_sub(used) as usize
     }
 
     /// The segment last begun, with what is left of its room and without a new look at

@@ -4,7 +4,7 @@
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 
-use super::{CacheHook, Consumer, Counter, LayoutError, NativeCounter, Producer};
+use super::{CacheHook, Consumer, Counter, Grant, LayoutError, NativeCounter, Producer};
 use crate::{Position, Width};
 
 /// A ring over the caller's own buffer, for firmware, tests and software sources.
@@ -172,13 +172,13 @@ impl<'a, C: Counter> Shared<'a, C> {
     }
 }
 
-impl<C: Counter> Consumer<'_, C> {
+impl<C: Counter> Grant<'_, '_, C> {
     /// The first `len` unread bytes.
     #[inline]
     pub(super) fn unread(&self, len: usize) -> [&[u8]; 2] {
-        let [first, second] = self.shared.spans(self.read, len.min(self.available));
-        // SAFETY: `grant` saw a head at least `available` past `read`, and the published
-        // tail is not past `read`, so the producer leaves these bytes alone. Moving the
+        let [first, second] = self.consumer.shared.spans(self.start, len.min(self.len));
+        // SAFETY: `grant` saw a head `self.len` past `start`, and the published
+        // tail is not past `start`, so the producer leaves these bytes alone. Moving the
         // tail needs `&mut self`, which ends this borrow.
         unsafe { [&*first, &*second] }
     }

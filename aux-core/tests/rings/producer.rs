@@ -78,6 +78,18 @@ fn segment_sees_the_tail_only_as_it_begins() {
 }
 
 #[test]
+fn segment_for_a_known_length_looks_at_the_tail_only_when_short_of_room() {
+    for (written, wanted, free) in [(10, 5, 5), (10, 6, 15), (14, 0, 1), (15, 0, 15)] {
+        let mut buffer = [0; 16];
+        let mut ring: Ring = Ring::new(&mut buffer).unwrap();
+        let (mut producer, mut consumer) = ring.split();
+        produce(&mut producer, written);
+        consume(&mut consumer, written);
+        assert_eq!(producer.begin_for(wanted).unwrap().free(), free);
+    }
+}
+
+#[test]
 fn write_lands_at_every_offset_and_stops_at_the_end_of_the_room() {
     for start in 0..8 {
         for offset in 0..10 {

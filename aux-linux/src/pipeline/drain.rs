@@ -315,6 +315,16 @@ impl<'p> Drain<'p> {
         }
     }
 
+    /// Has the writer start on the blocks that are full. Call it before sleeping.
+    pub fn wake_writer(&mut self) {
+        self.inlet.wake_writer();
+    }
+
+    /// Says that this thread is an ordinary one, with the same single CPU as the writer.
+    pub fn share_cpu(&mut self) {
+        self.inlet.share_cpu();
+    }
+
     /// How much trace has been taken from the rings.
     pub fn trace_bytes(&self) -> u64 {
         self.trace_bytes

@@ -101,6 +101,11 @@ impl Harness<'_, '_> {
         }
     }
 
+    /// Ends a turn of the drain, by waking the writer for any full blocks.
+    pub fn wake_writer(&mut self) {
+        self.drain.wake_writer();
+    }
+
     /// Whether the lane's hardware would now be restarted.
     pub fn take_restart(&mut self, lane: usize) -> bool {
         std::mem::take(&mut self.lanes[lane].stalled)

@@ -52,6 +52,8 @@ const BUILD_ID_ROOM: u64 = 4096;
 pub(crate) struct Settings {
     pub output: PathBuf,
     pub staging_bytes: u64,
+    /// The most that staging gathers before the writer gets it.
+    pub block_bytes: usize,
     pub max_bytes: Option<u64>,
     pub io: storage::Io,
     pub sync: bool,
@@ -67,6 +69,7 @@ impl Default for Settings {
         Self {
             output: "perf.data".into(),
             staging_bytes: 8 << 20,
+            block_bytes: staging::LARGEST_BLOCK,
             max_bytes: None,
             io: storage::Io::default(),
             sync: false,
@@ -172,7 +175,12 @@ pub(crate) fn run(
     }
 
     let counters = progress::Counters::default();
-    let (mut inlet, outlet) = staging::split(memory.bytes(), start.len() as u64, &link);
+    let (mut inlet, outlet) = staging::split(
+        memory.bytes(),
+        settings.block_bytes,
+        start.len() as u64,
+        &link,
+    );
     let cap = settings
         .max_bytes
         .map(|max| max - fixed_trailer - BUILD_ID_ROOM);

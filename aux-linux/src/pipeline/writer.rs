@@ -41,6 +41,7 @@ impl Writer<'_> {
         let mut on_first_trace = Some(on_first_trace);
         let mut batch = Vec::with_capacity(BATCH);
         while outlet.next_batch(&mut batch) {
+            outlet.credit_drain();
             if self.failure.is_some() {
                 batch
                     .iter()

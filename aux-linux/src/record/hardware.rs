@@ -23,6 +23,7 @@ use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::pipeline::{self, Drain};
 use crate::plan::{Bytes, Machine, RingSizes};
 use crate::pmu::{self, Configured, Facts, Scope, Sysfs};
+use crate::sys::sched::has_one_cpu;
 use crate::{Error, ErrorKind, Result, filter, procfs};
 
 const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
@@ -107,7 +108,12 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         held: None,
         snapshots: None,
     };
-    let stored = pipeline::run(&options.output, description, |drain| {
+    let (mut output, one_cpu) = (options.output.clone(), has_one_cpu());
+    if one_cpu {
+        // The traced task is owed the time of each write, so keep that short beside the ring.
+        output.block_bytes = plan.aux_bytes() / 16;
+    }
+    let stored = pipeline::run(&output, description, |drain| {
         describe_running(
             options,
             &subjects,
@@ -120,6 +126,9 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
             .iter_mut()
             .try_for_each(|hold| hold.arm(&slots))?;
         let mut priority = Priority::raise(options.priority)?;
+        if one_cpu && !priority.is_real_time() {
+            drain.share_cpu();
+        }
         let mut rings = RingSet::new(slots, drain, flight);
         let ran = Session::new(&mut around, &mut rings, &mut opener, &mut priority)
             .and_then(|mut session| session.run());

@@ -118,6 +118,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         self.around.workload.iter().try_for_each(Workload::start)?;
         let mut ready = Vec::with_capacity(64);
         while self.around.ending.is_none() {
+            self.rings.drain.wake_writer();
             ready.clear();
             let timeout = self.deadline().saturating_duration_since(Instant::now());
             match epoll::wait(

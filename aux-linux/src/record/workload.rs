@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::error::Context;
 use crate::sys::process::{Gate, Guardian, fork_gated};
+use crate::sys::sched::has_one_cpu;
 use crate::sys::signal::{Received, Signals, is_ignored};
 use crate::{Error, ErrorKind, Result};
 
@@ -62,6 +63,11 @@ impl Workload {
         )?;
         let (pid, gate) =
             fork_gated(&program, &arguments?, signals, stdout_to_stderr).context("fork")?;
+        if has_one_cpu() {
+            // Let it reach the gate. Left runnable through our start-up, it would be owed
+            // that time, and take it ahead of the drain as tracing begins.
+            std::thread::sleep(std::time::Duration::from_micros(200));
+        }
         Ok(Self {
             pid,
             name,

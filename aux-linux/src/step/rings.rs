@@ -153,6 +153,7 @@ impl<'r, 'd> Rings<'r, 'd> {
         let ended = segment.end(written, flags).ok()?;
         if ended.wake {
             self.service();
+            self.drain.wake_writer();
         }
         ended.record
     }

@@ -1,6 +1,7 @@
-//! The calling thread's scheduling class.
+//! Threads' scheduling classes.
 
 use rustix::io::Result;
+use rustix::process::Pid;
 
 use super::checked;
 
@@ -66,4 +67,31 @@ impl Scheduling {
         // SAFETY: the kernel reads `size` bytes, which it set itself, and at most writes that field.
         checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw mut self, 0) }).map(drop)
     }
+}
+
+/// Calls `wake`, with an ordinary `thread` made to wait for its turn if that wakes it.
+pub(crate) fn without_preempting(thread: Pid, wake: impl FnOnce()) {
+    let (thread, priority) = (thread.as_raw_pid(), 0_i32);
+    // SAFETY: the kernel only reads the priority. The thread keeps its slice and its nice value.
+    let set_class = |class: i32| unsafe {
+        libc::syscall(
+            libc::SYS_sched_setscheduler,
+            thread,
+            class,
+            &raw const priority,
+        )
+    };
+    // SAFETY: the call takes no memory.
+    let class = unsafe { libc::syscall(libc::SYS_sched_getscheduler, thread) };
+    let lowered =
+        class == libc::c_long::from(libc::SCHED_OTHER) && set_class(libc::SCHED_BATCH) == 0;
+    wake();
+    if lowered {
+        set_class(libc::SCHED_OTHER);
+    }
+}
+
+/// Whether the calling thread, and so any that it starts, can run on only one CPU.
+pub(crate) fn has_one_cpu() -> bool {
+    rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() == 1)
 }

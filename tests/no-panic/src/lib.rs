@@ -35,7 +35,7 @@ fn rings<C: Counter>() {
         Ring<C>: new starting_at with_tail_alignment split;
         Consumer<C>: with_cache_invalidate size position published_tail grant skip_to_head;
         Grant<C>: position len is_empty ring_is_full slices first release_first release;
-        Producer<C>: with_watermark with_cache_clean size position begin resume;
+        Producer<C>: with_watermark with_cache_clean size position begin begin_for resume;
         Segment<C>: position free wakeup slices write skip end;
         Model<C>: new is_running start stop trace;
     }

@@ -188,7 +188,7 @@ impl Args {
                 build_ids: !self.no_buildid,
                 bundle: self.bundle.clone(),
                 keep_if_empty: !on_failure,
-                progress: None,
+                ..Settings::default()
             },
             flush_interval: self.flush_interval,
             lossless: self.lossless,

@@ -3,16 +3,22 @@
 //! It holds the output's bytes in order, in blocks that go round two wait-free queues:
 //! a real-time drain must never spin on a lock that the writer holds.
 
+mod one_cpu;
+
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::thread::Thread;
 
 use rtrb::RingBuffer;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::process::Pid;
 
 /// A block's byte at file offset `n` lies at an address equal to `n` modulo this, as direct I/O needs.
 pub(super) const ALIGNMENT: usize = 4096;
+const SMALLEST_BLOCK: usize = 2 * ALIGNMENT;
+pub(super) const LARGEST_BLOCK: usize = 256 << 10;
 
 /// Some consecutive bytes of the output.
 pub(super) struct Block<'p> {
@@ -23,6 +29,8 @@ pub(super) struct Block<'p> {
     pub offset: u64,
     /// Whether the output is consistent up to its end, and the header should say so.
     pub checkpoint: bool,
+    /// It is empty, and the writer is only to take its page faults.
+    cold: bool,
 }
 
 impl Block<'_> {
@@ -39,6 +47,8 @@ pub(super) struct Link {
     failed: AtomicBool,
     /// The size of the blocks on their way to the output.
     pub staged: AtomicUsize,
+    /// The drain's thread, if it is an ordinary one on the writer's CPU.
+    rival: OnceLock<Pid>,
 }
 
 impl Link {
@@ -48,6 +58,7 @@ impl Link {
             room_wanted: false.into(),
             failed: false.into(),
             staged: 0.into(),
+            rival: OnceLock::new(),
         })
     }
 
@@ -65,6 +76,8 @@ pub(super) struct Inlet<'p> {
     filled: rtrb::Producer<Block<'p>>,
     block_size: usize,
     offset: u64,
+    /// Blocks sent since the writer was last woken.
+    unannounced: usize,
     link: &'p Link,
     pub writer: Option<Thread>,
 }
@@ -79,10 +92,12 @@ pub(super) struct Outlet<'p> {
 /// Divides `memory`, which is page-aligned, into blocks for the output from `offset` on.
 pub(super) fn split<'p>(
     memory: &'p mut [u8],
+    largest_block: usize,
     offset: u64,
     link: &'p Link,
 ) -> (Inlet<'p>, Outlet<'p>) {
-    let block_size = 1 << (memory.len() / 8).clamp(4 * ALIGNMENT, 256 << 10).ilog2();
+    let block_size = largest_block.min(memory.len() / 8);
+    let block_size = 1 << block_size.clamp(SMALLEST_BLOCK, LARGEST_BLOCK).ilog2();
     let free: Vec<_> = memory.chunks_exact_mut(block_size).rev().collect();
     let (fill, filled) = RingBuffer::new(free.len());
     let (give_back, returned) = RingBuffer::new(free.len());
@@ -93,6 +108,7 @@ pub(super) fn split<'p>(
         filled: fill,
         block_size,
         offset,
+        unannounced: 0,
         link,
         writer: None,
     };
@@ -115,6 +131,7 @@ impl<'p> Inlet<'p> {
     /// Whether `bytes` can be pushed now. If not, the bell rings when there is more room.
     pub fn has_room(&mut self, bytes: usize) -> bool {
         self.room() >= bytes || {
+            self.wake_writer();
             self.link.room_wanted.store(true, Relaxed);
             // ORDERING: pairs with the fence in `give_back`: it sees the wish, or we see the block.
             fence(SeqCst);
@@ -147,6 +164,7 @@ impl<'p> Inlet<'p> {
                 end: start,
                 offset,
                 checkpoint: false,
+                cold: false,
             };
             self.open = self.free.pop().map(block);
         }
@@ -187,6 +205,7 @@ impl<'p> Inlet<'p> {
             .map(|block| block.checkpoint = true)
             .is_some();
         self.send();
+        self.wake_writer();
         marked
     }
 
@@ -195,6 +214,17 @@ impl<'p> Inlet<'p> {
             self.link.staged.fetch_add(self.block_size, Relaxed);
             // The queue has a slot for every block.
             let _ = self.filled.push(block);
+            self.unannounced += 1;
+            if self.unannounced * 4 >= self.filled.buffer().capacity() {
+                self.wake_writer();
+            }
+        }
+    }
+
+    /// Tells the writer of the blocks sent. A wakeup can cost as much as copying a block,
+    /// and the writer may take our CPU, so it waits until the rings have their room back.
+    pub fn wake_writer(&mut self) {
+        if std::mem::take(&mut self.unannounced) > 0 {
             self.writer.iter().for_each(Thread::unpark);
         }
     }
@@ -211,7 +241,11 @@ impl<'p> Inlet<'p> {
 
     /// Sleeps until the writer has made the room that was last found lacking.
     pub fn wait_for_room(&mut self) {
-        let _ = poll(&mut [PollFd::new(&self.link.bell, PollFlags::IN)], None);
+        self.wait_for_bell(None);
+    }
+
+    fn wait_for_bell(&self, timeout: Option<&Timespec>) {
+        let _ = poll(&mut [PollFd::new(&self.link.bell, PollFlags::IN)], timeout);
         let _ = rustix::io::read(&self.link.bell, &mut [0; 8]);
     }
 
@@ -251,6 +285,9 @@ impl<'p> Outlet<'p> {
 
     pub fn give_back(&mut self, batch: &mut Vec<Block<'p>>) {
         for block in batch.drain(..) {
+            if block.cold {
+                block.memory.fill(0);
+            }
             self.link.staged.fetch_sub(block.memory.len(), Relaxed);
             let _ = self.returned.push(block.memory);
         }
