@@ -60,7 +60,5 @@ pub(super) fn unwind<C: Counter>(segment: &mut Segment<'_, '_, C>, written: u64,
             }
         }
     }
-    if kept > 0 {
-        segment.write(0, &BARRIER);
-    }
+    segment.write(0, &BARRIER);
 }

@@ -23,7 +23,7 @@ impl<C: Counter> Padder<'_, '_, '_, C> {
     /// there is no room; what little there was has become padding.
     pub(super) fn place_limit(&mut self) -> Option<Run> {
         let (hardware, page) = (self.config.hardware, self.config.page);
-        let mut padded = false;
+        // Padding ends at a page, so a second try finds a whole one or no room.
         loop {
             let (limit, space) = (self.next_limit()?, self.space());
             let (stop, flags) = match hardware {
@@ -31,12 +31,10 @@ impl<C: Counter> Padder<'_, '_, '_, C> {
                 Hardware::TrbeFill => (limit, AuxFlags::COLLISION),
                 _ => (limit, AuxFlags::NONE),
             };
-            // SPE's driver tries only once for a longer run.
-            if space.until(stop) >= MIN_RUN.min(page) || (padded && hardware == Hardware::Spe) {
+            if space.until(stop) >= MIN_RUN.min(page) {
                 return Some(Run::racing(space, limit, self.config.skid, stop, flags));
             }
             self.pad(space.until(stop));
-            padded = true;
         }
     }
 

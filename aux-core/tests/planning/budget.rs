@@ -103,3 +103,13 @@ fn without_a_limit_only_the_allocator_bounds_a_ring() {
     assert_eq!(budget.largest_aux(256, data), Some(aux));
     assert_eq!(budget.memlock(1 << 50).largest_aux(1, data), Some(aux));
 }
+
+#[test]
+fn a_shortfall_says_what_is_wanted_and_allowed() {
+    let (page, one) = (PageSize::Kib4, ring_of_order(0, PageSize::Kib4));
+    let shortfall = Budget::new(page, 1, 4)
+        .memlock(0)
+        .check(Rings::new(1, one, one));
+    let expected = "the rings would lock 12288 bytes, and 4096 are allowed";
+    assert_eq!(shortfall.unwrap_err().to_string(), expected);
+}

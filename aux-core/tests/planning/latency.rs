@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aux_core::model::{Config, Hardware, Model, Outcome, Reader, Scenario};
 use aux_core::sizing::{PageSize, RingSize, Slack, Watermark};
-use aux_core::{AuxFlags, Position, Ring};
+use aux_core::{AuxFlags, Driver, Position, Ring};
 use proptest::prelude::*;
 
 use crate::{any_hardware, any_page, ring, ring_of_order, seeded};
@@ -163,7 +163,7 @@ fn a_reader_just_past_the_latency_loses_trace() {
 fn a_load_past_the_largest_ring_has_none() {
     let ring_for = |latency| {
         Slack::ring_for(
-            aux_core::Driver::IntelPt,
+            Driver::IntelPt,
             PageSize::Kib4,
             BYTE_PER_NANOSECOND,
             latency,
@@ -207,4 +207,54 @@ fn an_endless_delay_loses_nearly_all_and_overflows_nothing() {
             "{outcome:?}"
         );
     }
+}
+
+#[test]
+fn a_latency_that_uses_all_the_slack_needs_the_next_ring() {
+    let ring_for = |nanos| {
+        let latency = Duration::from_nanos(nanos);
+        Slack::ring_for(
+            Driver::IntelPt,
+            PageSize::Kib4,
+            BYTE_PER_NANOSECOND,
+            latency,
+        )
+    };
+    assert_eq!(ring_for((16 << 10) - 1), Some(ring(32 << 10)));
+    assert_eq!(ring_for(16 << 10), Some(ring(64 << 10)));
+}
+
+#[test]
+fn a_pass_may_last_one_batch_or_half_the_slack_whichever_is_longer() {
+    for (watermark_kib, pass_kib) in [(4, 28), (8, 26), (32, 28), (24, 24)] {
+        let slack = Slack::new(
+            Driver::Trbe,
+            ring(64 << 10),
+            Watermark::saturating(watermark_kib << 10),
+        );
+        assert_eq!(
+            slack.pass_time(BYTE_PER_NANOSECOND).as_nanos(),
+            pass_kib << 10
+        );
+    }
+}
+
+#[test]
+fn a_latency_past_584_years_saturates() {
+    let slack = Slack::new(Driver::Etr, ring(1 << 40), Watermark::saturating(1));
+    assert_eq!(
+        slack.latency(NonZeroU64::MIN),
+        Duration::from_nanos(u64::MAX)
+    );
+}
+
+#[test]
+fn a_pt_ring_of_one_page_runs_and_truncates() {
+    let scenario = Scenario::new(
+        Hardware::IntelPt,
+        ring(4096),
+        Watermark::saturating(4096),
+        0,
+    );
+    assert!(run(scenario, Reader::Late, 1).truncations > 0);
 }

@@ -9,6 +9,14 @@ use aux_core::sizing::{ByteOrder, Chunking, PageSize, RingSize, Watermark};
 use crate::{GIB, KIB, MIB, ring};
 
 #[test]
+fn page_sizes_are_those_of_x86_and_arm() {
+    let sizes = (0..64).filter_map(|order| {
+        PageSize::from_bytes(1 << order).map(|page| (1 << order, page.bytes()))
+    });
+    assert!(sizes.eq([4, 16, 64].map(|kib| (kib * KIB, kib * KIB))));
+}
+
+#[test]
 fn orders_round_up() {
     let orders = [0, 1, 2, 3, 4096, 4097, u64::MAX].map(|bytes| ByteOrder::holding(bytes).get());
     assert_eq!(orders, [0, 0, 1, 2, 12, 13, 64]);

@@ -248,18 +248,20 @@ fn spe_out_of_room_pads_the_rest_and_truncates_an_empty_record() {
 
 #[test]
 fn a_run_too_short_to_start_becomes_padding() {
-    with_model(
-        Config::new(Hardware::TrbeFill, PAGE, PAGE),
-        1,
-        |mut trbe, mut consumer| {
-            let _ = (trbe.trace(&[1; PAGE - 63]), trbe.stop());
-            assert!(trbe.start().wake);
-            assert_eq!(
-                consumer.grant().unwrap().slices()[0][PAGE - 63..],
-                [0x70; 63]
-            );
-        },
-    );
+    for (hardware, padding) in [(Hardware::TrbeFill, 0x70), (Hardware::Spe, 0)] {
+        with_model(
+            Config::new(hardware, PAGE, PAGE),
+            1,
+            |mut model, mut consumer| {
+                let _ = (model.trace(&[1; PAGE - 63]), model.stop());
+                assert!(model.start().wake);
+                assert_eq!(
+                    consumer.grant().unwrap().slices()[0][PAGE - 63..],
+                    [padding; 63]
+                );
+            },
+        );
+    }
 }
 
 #[test]
@@ -287,6 +289,13 @@ fn impossible_parameters_are_refused_by_name() {
         let mut ring: Ring = Ring::new(&mut buffer).unwrap();
         Model::new(config, ring.split().0)
             .err()
+            .inspect(|error| {
+                assert!(
+                    error
+                        .to_string()
+                        .contains(&format!("{} of {} bytes", error.field, error.bytes))
+                )
+            })
             .map(|error| error.field)
     };
     assert_eq!(refused(|_| ()), None);

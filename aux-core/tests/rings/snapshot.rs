@@ -162,6 +162,16 @@ fn lap_is_found_when_it_only_reorders_bytes() {
 }
 
 #[test]
+fn lap_is_found_when_it_changes_any_one_bit() {
+    for bit in 0..16 * 8 {
+        let (mut pt, mut lap) = (Recorder::new(Driver::IntelPt, 16), *b"abcdefghijklmnop");
+        pt.write(&lap).check(ALL);
+        lap[bit / 8] ^= 1 << (bit % 8);
+        assert_eq!(pt.write(&lap).check(ALL), (16, 16, false));
+    }
+}
+
+#[test]
 fn spe_starts_at_a_half_of_the_ring_after_a_lap() {
     const HALF: usize = SIZE / 2;
     for (past, start) in [(1, HALF), (HALF - 1, HALF), (HALF, HALF), (HALF + 1, SIZE)] {

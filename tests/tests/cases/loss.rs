@@ -64,11 +64,16 @@ pub fn staging_rides_out_slow_storage(guest: &mut Guest) {
 pub fn lossless_mode_loses_nothing(guest: &mut Guest, ring: &str) {
     // The kernel's stop reaches a thread only through its process's first one, or through a prompt drain.
     // A busy host can hold up even a real-time drain, so there the ring must last longer.
+    let lasting = "1M --watermark 16K";
     let rings = match guest.machine.1 {
-        Cpus::Counted => [ring, ring],
-        Cpus::One | Cpus::Two => ["128K --watermark 8K", "512K --watermark 16K"],
+        Cpus::Counted => [ring, ring, lasting],
+        Cpus::One | Cpus::Two => ["128K --watermark 8K", "512K --watermark 16K", lasting],
     };
-    let cases = [(User::Unprivileged, "parent 4"), (User::Root, FAMILY)];
+    let cases = [
+        (User::Unprivileged, "parent 4"),
+        (User::Root, FAMILY),
+        (User::Unprivileged, FAMILY),
+    ];
     for ((user, command), ring) in cases.into_iter().zip(rings) {
         let flags = format!("--lossless --strict --staging 256K -m,{ring}");
         for script in [

@@ -60,7 +60,7 @@ fn a_full_disk_ends_the_recording_with_a_complete_file() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn the_size_limit_ends_the_recording_with_a_complete_file() {
-    for (machine, module) in [(COUNTED, "rate=200000000"), (TWO_CPUS, "rate=500000")] {
+    for (machine, module) in [(COUNTED, "rate=20000000"), (TWO_CPUS, "rate=500000")] {
         let mut guest = machine.guest(module);
         let script = "RECORD -m,128K --max-size 300K -- spin";
         let recorded = Recorded::by(&mut guest, User::Root, script);

@@ -10,19 +10,34 @@ use crate::{COUNTED, OLD_COUNTED, TWO_CPUS};
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_quiet_machine_loses_nothing_from_a_small_ring() {
     let mut guest = COUNTED.guest("");
-    // Without real time, the scheduler repays the task for each of the writer's turns before it runs the drain.
-    for (user, ring) in [(User::Root, "32K"), (User::Unprivileged, "1M")] {
+    for (user, ring) in [(User::Root, "32K"), (User::Unprivileged, "128K")] {
         guest.load(flood(&guest));
         let script = format!("RECORD -m,{ring} -- spin 40");
         Recorded::by(&mut guest, user, &script).assert_lossless(&mut guest);
     }
 }
 
+/// A drain that sleeps through the writer's turns keeps about 85%. The release build keeps all.
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn the_writer_does_not_make_an_unprivileged_drain_late() {
+    let mut guest = COUNTED.guest("");
+    guest.load(flood(&guest));
+    Recorded::by(&mut guest, User::Unprivileged, "RECORD -m,32K -- spin 40")
+        .assert_accounted(&mut guest);
+    let counters = guest.counters();
+    assert!(
+        counters.written * 100 > counters.offered * 93,
+        "{counters:?}"
+    );
+}
+
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn real_time_priority_keeps_everything_beside_busy_neighbours() {
     for machine in [COUNTED, OLD_COUNTED] {
-        let mut guest = machine.guest("rate=200000000");
+        let mut guest = machine.guest("");
+        guest.load(flood(&guest));
         let recorded = Recorded::by(&mut guest, User::Root, &beside_neighbours("-m,32K", FAMILY));
         recorded.assert_lossless(&mut guest);
         assert_eq!(recorded.report["real_time"], true);
