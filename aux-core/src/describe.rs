@@ -4,6 +4,7 @@
 use core::fmt;
 
 use crate::record::{Record, Records};
+use crate::snapshot::Snapshot;
 use crate::{Consumer, Counter, Grant, Producer, Ring, Segment};
 
 macro_rules! describe {
@@ -35,6 +36,7 @@ describe! {
     Segment<'_, '_; C>: position free;
     Records<'_>:;
     Record<'_>: header;
+    Snapshot<'_>: position len wrap_is_uncertain;
 }
 
 #[cfg(all(target_has_atomic = "64", not(loom)))]

@@ -33,8 +33,8 @@ fn stream<C: Counter + 'static>(start: u64, tail_alignment: usize) {
 
         let written = shadow.clone();
         let writer = loom::thread::spawn(move || {
-            // The second segment may rest on the first one's look at the tail.
-            for wanted in [SIZE, 0, SIZE] {
+            // The last segment can rest on an earlier look at the tail.
+            for (wanted, most) in [(SIZE, 3), (SIZE, 1), (0, 3)] {
                 let Ok(mut segment) = producer.begin_for(wanted) else {
                     continue;
                 };
@@ -45,7 +45,9 @@ fn stream<C: Counter + 'static>(start: u64, tail_alignment: usize) {
                         .with_mut(|_| *byte = first.advance(room).0 as u8);
                     room += 1;
                 }
-                segment.end(room.min(3) as usize, AuxFlags::NONE).unwrap();
+                segment
+                    .end(room.min(most) as usize, AuxFlags::NONE)
+                    .unwrap();
             }
             producer.position()
         });

@@ -112,6 +112,37 @@ impl<'a> ControlPage<'a> {
 
     /// The reader of the data ring, whose grants [`Records`](crate::record::Records) parses.
     ///
+    /// ```
+    /// use core::ptr::NonNull;
+    /// use aux_core::record::{Body, Records};
+    /// use aux_core::{ControlPage, MmapPage, Width};
+    /// use zerocopy::{FromZeros, IntoBytes};
+    ///
+    /// // These stand in for the mapping, in which the kernel has said that 7 records were lost.
+    /// let (mut first_page, data) = (MmapPage::new_zeroed(), [24 << 48 | 2, 1, 7, 0_u64]);
+    /// first_page.data_head = 24;
+    ///
+    /// // SAFETY: both outlive the consumer, and nothing else touches them meanwhile.
+    /// let mut consumer = unsafe {
+    ///     let page = ControlPage::new(NonNull::from(&mut first_page));
+    ///     page.data_consumer(NonNull::from(data.as_bytes()), Width::NATIVE)?
+    /// };
+    /// let mut lost = 0;
+    /// match consumer.grant() {
+    ///     Ok(grant) => {
+    ///         for record in Records::new(grant.slices()) {
+    ///             if let Body::Lost(record) = record?.body() {
+    ///                 lost += record.lost;
+    ///             }
+    ///         }
+    ///         grant.release();
+    ///     }
+    ///     Err(_overrun) => _ = consumer.skip_to_head(),
+    /// }
+    /// assert_eq!((lost, first_page.data_tail), (7, 24));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Safety
     ///
     /// `ring` is this page's data ring, mapped with `PROT_WRITE` so that the kernel

@@ -61,7 +61,8 @@ pub enum Body {
     Exit(Task),
     /// Code was mapped.
     Mmap2(Mmap2),
-    /// Another kind, or a record too short for its kind.
+    /// Another kind, or a record too short for its kind. A later release may give a kind
+    /// a variant of its own, so match on [`Record::header`] to find one for certain.
     Other,
 }
 

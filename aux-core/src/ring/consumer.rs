@@ -103,7 +103,7 @@ impl<'a, C: Counter> Consumer<'a, C> {
 
     /// Gives up all unread bytes and continues from the head, as after an
     /// [`Overrun`]. Returns the new position, which is behind the old one if a 64-bit
-    /// head went back.
+    /// head went back. A 32-bit head that went back counts as nearly 2^32 bytes ahead.
     pub fn skip_to_head(&mut self) -> Position {
         let head = self.shared.head.observe();
         self.seen = self.read.advance(self.shared.distance(self.read, head));

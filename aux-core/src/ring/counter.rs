@@ -16,10 +16,11 @@ pub type NativeCounter = atomic::AtomicU64;
 #[cfg(not(target_has_atomic = "64"))]
 pub type NativeCounter = atomic::AtomicU32;
 
-/// A head or a tail: `AtomicU32`, or `AtomicU64` where the target has it.
+/// A head or a tail: `AtomicU32`, or `AtomicU64` where the target has it. It is sealed.
 pub trait Counter: Word {}
 
-/// Out of users' reach, because the ring's soundness rests on these orderings.
+/// Users cannot implement it, because the ring's soundness rests on these orderings.
+#[doc(hidden)]
 pub trait Word: Sync {
     const WIDTH: Width;
     fn holding(value: u64) -> Self;

@@ -44,7 +44,8 @@ impl RingSize {
         Self::of_order(PageOrder(pointers.trailing_zeros()), page)
     }
 
-    /// The smallest AUX ring that `driver` accepts.
+    /// The smallest AUX ring that `driver` accepts. Outside overwrite mode a
+    /// [`Consumer`](crate::Consumer) needs twice the tail's alignment, so two pages for PT.
     pub const fn min_aux(driver: Driver, page: PageSize) -> Self {
         let order = match driver {
             Driver::IntelPt | Driver::Etr => 0,

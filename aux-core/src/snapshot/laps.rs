@@ -11,7 +11,7 @@ const LONGEST_PADDING: usize = 2048;
 const WINDOWS: [usize; 4] = [16, 256, 4096, LONGEST_WINDOW];
 const LONGEST_WINDOW: usize = 64 << 10;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(super) struct Laps {
     /// Where the last snapshot ended.

@@ -1,5 +1,4 @@
 //! Sizing and the driver models, each checked against the other.
-#![cfg(feature = "model")]
 
 mod budget;
 mod history;

@@ -10,6 +10,7 @@ use crate::trace;
 #[derive(Clone, Copy, Debug)]
 enum Operation {
     Begin,
+    BeginFor(usize),
     Skip(usize),
     End(usize),
     Release(usize),
@@ -31,6 +32,8 @@ struct State {
     tail: usize,
     granted: usize,
     room: usize,
+    /// The tail as the producer last saw it.
+    seen_tail: usize,
 }
 
 fn replay<C: Counter>(shape: Shape, operations: &[Operation]) -> State {
@@ -52,8 +55,16 @@ fn replay<C: Counter>(shape: Shape, operations: &[Operation]) -> State {
         let used = state.written - state.tail;
         match operation {
             Operation::Begin => {
-                state.room = size - used;
+                (state.room, state.seen_tail) = (size - used, state.tail);
                 assert_eq!(producer.begin().is_ok(), state.room > 1);
+            }
+            Operation::BeginFor(len) => {
+                let known_free = (size + state.seen_tail - state.written).saturating_sub(1);
+                if known_free < len.max(1) {
+                    state.seen_tail = state.tail;
+                }
+                state.room = size + state.seen_tail - state.written;
+                assert_eq!(producer.begin_for(len).is_ok(), state.room > 1);
             }
             Operation::Skip(len) | Operation::End(len) => {
                 let mut segment = producer.resume();
@@ -107,7 +118,12 @@ fn replay<C: Counter>(shape: Shape, operations: &[Operation]) -> State {
 
 /// Returns the number of states.
 fn explore<C: Counter>(shape: Shape) -> usize {
-    let sized = [Operation::Skip, Operation::End, Operation::Release];
+    let sized = [
+        Operation::BeginFor,
+        Operation::Skip,
+        Operation::End,
+        Operation::Release,
+    ];
     let operations: Vec<_> = (0..=shape.size + 1)
         .flat_map(|len| sized.map(|operation| operation(len)))
         .chain([Operation::Begin, Operation::SkipToHead])

@@ -172,6 +172,13 @@ fn lap_is_found_when_it_changes_any_one_bit() {
 }
 
 #[test]
+fn debug_output_shows_no_trace() {
+    let snapshot = Rule::new(Driver::Etr).take(Position(32), &[7; 64], ALL);
+    let expected = "Snapshot { position: Position(0), len: 32, wrap_is_uncertain: false, .. }";
+    assert_eq!(format!("{snapshot:?}"), expected);
+}
+
+#[test]
 fn spe_starts_at_a_half_of_the_ring_after_a_lap() {
     const HALF: usize = SIZE / 2;
     for (past, start) in [(1, HALF), (HALF - 1, HALF), (HALF, HALF), (HALF + 1, SIZE)] {

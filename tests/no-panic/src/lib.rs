@@ -52,9 +52,6 @@ fn reading() {
         Record: header slices body contiguous;
         AuxFlags: contains bitor;
         Snapshot: position len is_empty slices wrap_is_uncertain;
-        IntelPt: new take;
-        Spe: new take;
-        CoreSight: new take;
         Rule: new take;
         Gap: new of;
         GapKind: is_loss name;
