@@ -55,6 +55,18 @@ fn kept(user: User, script: &str) -> (f64, u64) {
     let mut guest = guest();
     guest.run(user, script).ok();
     let counters = guest.counters();
+    // It must also have reached the file, where there is one.
+    if let Ok(size) = guest
+        .root("stat -c %s perf.data")
+        .stdout
+        .trim()
+        .parse::<u64>()
+    {
+        assert!(
+            size >= counters.written,
+            "{script}: {size} bytes of {counters:?}"
+        );
+    }
     (
         // Rounded down, so that 100 means all.
         (1000 * counters.written / counters.offered) as f64 / 10.0,

@@ -5,6 +5,7 @@ use aux_linux::plan::RingSizes;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut tracer = Tracer::open_default(RingSizes::default())?;
+    tracer.notes().iter().for_each(|note| eprintln!("{note}"));
     tracer.enable()?;
     let sum: u64 = (0..2_000_000).map(std::hint::black_box).sum();
     tracer.disable()?;

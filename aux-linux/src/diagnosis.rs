@@ -1,56 +1,16 @@
 //! Why tracing is impossible here, and the least change that would allow it.
 
-use std::os::unix::fs::MetadataExt;
-
 use aux_core::Driver;
 use rustix::io::Errno;
-use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::attr::{Attr, flag};
 use crate::plan::{Bytes, Plan};
 use crate::pmu::Sysfs;
+use crate::privilege::{Privilege, under_seccomp};
 use crate::sys::mapping::MapError;
 use crate::{Error, ErrorKind, cpus};
 
-/// The kernel's fixed inode number for the initial user namespace.
-const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
-
 const SECCOMP: &str = "a seccomp filter, such as a container's, blocks perf_event_open; allow that call, or add CAP_PERFMON to the container";
-
-/// What `perf_event_open` lets this process do.
-pub(crate) struct Privilege {
-    pub paranoid: i32,
-    pub capable: bool,
-}
-
-impl Privilege {
-    pub fn current() -> Self {
-        let paranoid = proc().text("sys/kernel/perf_event_paranoid");
-        Self {
-            paranoid: paranoid.and_then(|level| level.parse().ok()).unwrap_or(2),
-            capable: has_capability(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN),
-        }
-    }
-
-    pub fn may_trace_kernel(&self) -> bool {
-        self.capable || self.paranoid <= 1
-    }
-
-    pub fn may_trace_cpu_wide(&self) -> bool {
-        self.capable || self.paranoid <= 0
-    }
-}
-
-/// Whether we hold any of `wanted`. Root in a container's own user namespace shows them, to no effect.
-pub(crate) fn has_capability(wanted: CapabilitySet) -> bool {
-    let namespace = std::fs::metadata("/proc/self/ns/user");
-    capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
-        && namespace.map_or(true, |namespace| namespace.ino() == INITIAL_USER_NAMESPACE)
-}
-
-pub(crate) fn proc() -> Sysfs {
-    Sysfs::at("/proc")
-}
 
 /// The error for a machine with no trace PMU at all.
 pub(crate) fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
@@ -58,7 +18,7 @@ pub(crate) fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
         Some(pmu) => format!("no trace PMU: this machine has no {pmu:?}, nor any other"),
         None => "no trace PMU: this machine has none of intel_pt, cs_etm and arm_spe".into(),
     };
-    for reason in Platform::read(sysfs, &proc()).reasons_for_absence() {
+    for reason in Platform::read(sysfs, &Sysfs::proc()).reasons_for_absence() {
         message += &format!("\n  {reason}");
     }
     if cfg!(all(feature = "step", target_arch = "x86_64")) {
@@ -131,15 +91,6 @@ impl Platform {
             "kernel page-table isolation (KPTI) is on, and the SPE and TRBE drivers refuse to run under it; boot with kpti=off",
         )
     }
-}
-
-/// Whether a seccomp filter, as containers have, watches our system calls.
-pub(crate) fn under_seccomp() -> bool {
-    let status = proc().text("self/status").unwrap_or_default();
-    status.lines().any(|line| {
-        line.strip_prefix("Seccomp:")
-            .is_some_and(|mode| mode.trim() == "2")
-    })
 }
 
 /// Explains a failure of `perf_event_open`.

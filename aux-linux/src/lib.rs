@@ -31,6 +31,7 @@ mod perfdata;
 mod pipeline;
 pub mod plan;
 mod pmu;
+mod privilege;
 mod procfs;
 mod record;
 #[cfg(all(feature = "step", target_arch = "x86_64"))]

@@ -29,7 +29,7 @@ pub(crate) fn threads(pid: i32) -> Vec<i32> {
 
 /// The process that thread `tid` belongs to, and that process's parent.
 pub(crate) fn lineage(tid: i32) -> Option<(i32, i32)> {
-    let status = Sysfs::at("/proc").text(&format!("{tid}/status"))?;
+    let status = Sysfs::proc().text(&format!("{tid}/status"))?;
     let field = |name| {
         status
             .lines()
@@ -166,11 +166,7 @@ pub(crate) fn describe_kernel(records: &mut Sideband) -> bool {
         start,
         format!("[kernel.kallsyms]{symbol}").as_bytes(),
     );
-    for line in Sysfs::at("/proc")
-        .text("modules")
-        .unwrap_or_default()
-        .lines()
-    {
+    for line in Sysfs::proc().text("modules").unwrap_or_default().lines() {
         if let [name, size, _, _, _, address, ..] = line.split(' ').collect::<Vec<_>>()[..]
             && let (Ok(size), Some(address)) = (size.parse(), hex(address))
         {

@@ -30,6 +30,7 @@ use crate::{Error, ErrorKind, Result, diagnosis};
 pub struct Tracer {
     rings: Rings,
     event: Event,
+    notes: Vec<String>,
 }
 
 /// Trace on loan from the ring. Dropping it frees the space.
@@ -68,19 +69,35 @@ impl Tracer {
         let configured = pmu::configure(&sysfs, event, scope)?;
         let (driver, unit) = (configured.driver, &configured.units[0]);
         let plan = Machine::current()?.plan(driver, 1, sizes, false)?;
-        let (_, tracer) = plan.map_with(|plan| {
+        let (plan, (rings, event)) = plan.map_with(|plan| {
             let mut attr = unit.attr;
             attr.aux_watermark = plan.watermark_bytes();
             let event = Event::open(&mut attr, Some(0), None)
                 .map_err(|errno| diagnosis::open_failed(errno, &unit.name, &attr, Some(0), None))?;
             match Rings::map(&event, plan, driver, false) {
-                Ok(rings) => Ok(Some(Self { rings, event })),
+                Ok(rings) => Ok(Some((rings, event))),
                 Err(error) => {
                     diagnosis::map_failed(error, plan, driver, None, &[]).map_or(Ok(None), Err)
                 }
             }
         })?;
-        Ok(tracer)
+        let mut notes = [&configured.notes, plan.notes()].concat();
+        if configured.units.len() > 1 {
+            notes.push(format!(
+                "only the CPUs of {} are traced; keep the thread on them",
+                unit.pmu
+            ));
+        }
+        Ok(Self {
+            rings,
+            event,
+            notes,
+        })
+    }
+
+    /// What a person should know about the event and the rings, such as CPUs that are not traced.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// Starts tracing. After a [`disable`](Self::disable), this also recovers from a full ring.

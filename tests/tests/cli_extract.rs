@@ -2,6 +2,8 @@
 
 mod desk;
 
+use std::os::unix::fs::MetadataExt;
+
 use aux_tests::synthetic::{Synthetic, TID};
 use desk::{Desk, kinds};
 use serde_json::{Value, json};
@@ -87,4 +89,23 @@ fn no_file_is_overwritten() {
     std::fs::write(desk.path("cpu0.bin"), "precious").unwrap();
     desk.assert_fails("extract in -o .", 125, "cpu0.bin");
     assert_eq!(desk.read("cpu0.bin"), b"precious");
+}
+
+#[test]
+fn loss_is_told_and_the_trace_stays_private() {
+    const TRUNCATED: u64 = 1;
+    let mut recording = Synthetic::pt();
+    let desk = Desk::with(
+        &recording
+            .trace(0, &[1; 8], TRUNCATED)
+            .trace(0, &[2; 8], 0)
+            .file(),
+    );
+    let said = desk.text("extract in -o $out");
+    assert!(
+        said.contains("has 1 loss;") && said.contains(" '$out/cpu0.bin'"),
+        "{said}"
+    );
+    let mode = desk.path("$out/cpu0.bin").metadata().unwrap().mode();
+    assert_eq!(mode & 0o777, 0o600);
 }

@@ -88,9 +88,9 @@ fn each_gap_is_listed_with_its_ring_position_and_time() {
     let expected = json!([
         {"kind": "truncated", "cpu": 1, "position": 32, "time_ns": 1_000_000_000},
         {"kind": "partial", "cpu": 0, "position": 8, "time_ns": 1_002_000_000},
-        {"kind": "lost_records", "cpu": 1, "position": 32, "time_ns": 1_003_000_000, "records": 9},
+        {"kind": "lost_records", "cpu": 1, "position": 32, "time_ns": 1_003_000_000, "amount": 9},
     ]);
-    assert_eq!(report["gaps"], expected);
+    assert_eq!((&report["gaps"], &report["losses"]), (&expected, &json!(3)));
     assert_eq!(strict_status(&desk), Some(123));
 
     let text = desk.text("inspect in");
@@ -269,5 +269,13 @@ fn a_recording_in_each_released_format_opens_whole() {
     assert_eq!(
         desk::kinds(&desk.json("repair in -o repaired"), "changes"),
         [""; 0]
+    );
+}
+
+#[test]
+fn strict_fails_a_recording_with_no_trace() {
+    assert_eq!(
+        strict_status(&Desk::with(&Synthetic::pt().file())),
+        Some(123)
     );
 }

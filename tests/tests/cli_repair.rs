@@ -114,7 +114,10 @@ fn an_earlier_output_is_kept() {
         Synthetic::new(&[]).record(68, &[]).file(),
     )
     .unwrap();
+    std::fs::write(desk.path("out.old"), "earliest").unwrap();
     desk.assert_fails("repair no-aux -o out", 125, "no AUX event");
+    assert_eq!(desk.read("out.old"), b"earliest");
+    assert_eq!(desk.path("").read_dir().unwrap().count(), 4);
     assert_eq!(desk.read("out"), b"earlier");
     desk.text("repair in -o out");
     assert_eq!(desk.read("out.old"), b"earlier");

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::Duration;
 
-use aux_tests::host::{aux_linux, binary};
+use aux_tests::host::{aux_linux, binary, stdout};
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 use serde_json::Value;
@@ -86,7 +86,7 @@ fn state(pid: Pid) -> Option<char> {
     stat.rsplit_once(") ")?.1.chars().next()
 }
 
-fn wait_until(what: &str, condition: impl Fn() -> bool) {
+fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let met = (0..6000).any(|_| {
         std::thread::sleep(Duration::from_millis(10));
         condition()
@@ -118,6 +118,12 @@ fn a_command_runs_as_usual_and_leaves_a_trace_marked_as_software() {
         (&true.into(), &0.into())
     );
     assert!(report["trace_bytes"].as_u64().unwrap() > 1000, "{report}");
+    let inspected = stdout(
+        aux_linux()
+            .current_dir(&folder)
+            .args(["inspect", "perf.data"]),
+    );
+    assert!(inspected.contains("made in software"), "{inspected}");
     let (name, kinds) = parse(&folder);
     assert_eq!(name, "step//");
     for kind in [
@@ -340,4 +346,34 @@ fn it_needs_no_privilege() {
         .read_exact(&mut magic)
         .unwrap();
     assert_eq!(&magic, b"PERFILE2");
+}
+
+#[test]
+fn a_report_on_standard_output_follows_what_is_there() {
+    for name in ["-", "/dev/stdout"] {
+        let folder = TempDir::new().unwrap();
+        let log = folder.path().join("log");
+        fs::write(&log, "earlier\n").unwrap();
+        let mut command = record(&folder, &["-q", "-q", "--report", name], &["uname"]);
+        command.stdout(File::options().append(true).open(&log).unwrap());
+        expect(0, command.output().unwrap());
+        let log = fs::read_to_string(log).unwrap();
+        let report: Value =
+            serde_json::from_str(log.strip_prefix("earlier\nLinux\n").unwrap()).unwrap();
+        assert_eq!(report["unlisted_gaps"], 0);
+
+        let both = record(&folder, &["-o", "-", "--report", name], &["uname"]).output();
+        assert!(expect(2, both.unwrap()).contains("is where the recording goes"));
+    }
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_a_fifos_reader() {
+    let folder = TempDir::new().unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, folder.path().join("fifo"), 0o600.into()).unwrap();
+    let mut recorder = record(&folder, &["-o", "fifo"], &["true"]).spawn().unwrap();
+    let pid = Pid::from_child(&recorder);
+    wait_until("it sleeps", || state(pid) == Some('S'));
+    kill_process(pid, Signal::TERM).unwrap();
+    wait_until("it ends", || recorder.try_wait().unwrap().is_some());
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::PathBuf;
 
-use aux_core::{AuxFlags, Consumer, GapKind, Producer, Ring};
+use aux_core::{AuxFlags, Consumer, ControlPage, GapKind, MmapPage, Producer, Ring, Width};
 use aux_linux::Summary;
 use aux_linux::harness::{self, EVENT_ID, Harness, Setup};
 use aux_tests::lab::Recording;
@@ -12,7 +12,7 @@ use linux_perf_data::{PerfFileReader, PerfFileRecord, UserRecordType};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 const LEAST_STAGING: Option<u64> = Some(256 << 10);
 
@@ -159,6 +159,48 @@ fn adjacent_chunks_merge_but_not_across_a_truncation() {
     assert_eq!((starts, file.aux_records.len()), (vec![0, 3030], 100));
     assert_eq!(file.runs()[0].bytes, cpu.sent);
     assert_eq!((summary.losses(), summary.gaps()[0].position.0), (1, 3030));
+}
+
+#[test]
+fn a_chunk_ends_at_a_gap_that_shows_only_after_its_trace() {
+    for (len, late_record) in [(4096, false), (100, true)] {
+        let (output, mut cpu) = (Output::new(), Cpu::new(0, 4096));
+        output.record(Setup::default(), |drain| {
+            cpu.trace(len, AuxFlags::NONE);
+            cpu.drain(drain);
+            if late_record {
+                cpu.trace(0, AuxFlags::TRUNCATED);
+                cpu.drain(drain);
+            }
+            assert!(drain.take_restart(0));
+            cpu.trace(8, AuxFlags::NONE);
+            cpu.drain(drain);
+        });
+        let starts = output.read().chunks.into_iter().map(|chunk| chunk.position);
+        assert_eq!(starts.collect::<Vec<_>>(), [0, len as u64]);
+    }
+}
+
+#[test]
+#[allow(
+    unsafe_code,
+    reason = "only a control page can hold an impossible head"
+)]
+fn an_overrun_counts_the_bytes_that_it_skips() {
+    for (head, skipped) in [(10_000, 9000), (992, 0)] {
+        let (mut page, ring, mut cpu) = (MmapPage::new_zeroed(), [1; 4096], Cpu::new(0, 2));
+        (page.aux_head, page.aux_tail) = (head, 1000);
+        // SAFETY: both outlive the consumer, and nothing else touches them meanwhile.
+        let aux = unsafe {
+            ControlPage::new((&mut page).into()).aux_consumer(ring[..].into(), Width::NATIVE, 1)
+        };
+        let summary = Output::new().record(Setup::default(), |drain| {
+            drain.drain(0, &mut cpu.data.1, &mut aux.unwrap());
+            assert!(drain.take_restart(0));
+        });
+        let gaps = summary.gaps().iter().map(|gap| (gap.kind, gap.amount));
+        assert_eq!(gaps.collect::<Vec<_>>(), [(GapKind::Overrun, skipped)]);
+    }
 }
 
 #[test]

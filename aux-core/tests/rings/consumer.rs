@@ -160,9 +160,3 @@ fn debug_output_shows_positions_and_no_trace() {
     let expected = "Grant { position: Position(9), len: 5, .. }";
     assert_eq!(format!("{:?}", consumer.grant().unwrap()), expected);
 }
-
-#[test]
-fn native_width_wraps_where_a_pointer_does() {
-    let unwrapped = Position(0).unwrap_near(1 << 32, aux_core::Width::NATIVE);
-    assert_eq!(unwrapped.0, (1_u64 << 32) as usize as u64);
-}

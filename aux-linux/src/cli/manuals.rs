@@ -38,7 +38,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
             // Its bash script spells a name with a hyphen in two ways, and then matches no command.
             let script =
                 String::from_utf8_lossy(&script).replace("aux__subcmd__linux", "aux__linux");
-            super::print(&script)?;
+            super::output::print(|out| out.write_all(script.as_bytes()))?;
         }
     }
     Ok(0)

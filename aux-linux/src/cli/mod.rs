@@ -1,22 +1,22 @@
-//! The command line: arguments in, words out. One file per command.
+//! The command line: arguments in, words out. One module for each command.
 
 #[cfg(feature = "desk")]
 mod desk;
 mod doctor;
 #[cfg(feature = "manuals")]
 mod manuals;
+mod output;
 mod plan;
 mod record;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 
-use crate::error::Context;
-use crate::{ErrorKind, Result};
+use self::output::say;
+use crate::ErrorKind;
 
 /// Trace was lost, and `--strict` was given.
 const EXIT_LOSS: u8 = 123;
@@ -31,7 +31,7 @@ Examples:
 
 /// Record hardware trace (Intel PT, Arm CoreSight and SPE) into files that perf decodes.
 #[derive(Parser)]
-#[command(name = "aux-linux", version, after_help = EXAMPLES)]
+#[command(name = "aux-linux", version, args_override_self = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -84,7 +84,8 @@ fn parse(arguments: &[OsString]) -> Command {
         && arguments.get(1).is_some_and(|command| command == "record")
     {
         // clap's own tip would make the flag a command to run.
-        let tip = "not every flag of perf is supported; docs/perf-compatibility.md lists them";
+        let tip =
+            "not every flag of perf is supported; `aux-linux record --help` lists those that are";
         error.insert(
             ContextKind::Suggested,
             ContextValue::StyledStrs(vec![tip.into()]),
@@ -98,17 +99,4 @@ fn a_flag_may_follow(before: &[OsString]) -> bool {
     let parsed = Cli::try_parse_from(before).map(|cli| cli.command);
     matches!(parsed, Ok(Command::Record(args)) if !args.has_command())
         && before.last().is_some_and(|last| last != "--")
-}
-
-/// Writes a command's result to standard output, whose reader may have had enough.
-fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("write to standard output"),
-    }
-}
-
-/// Tells the user, on standard error. It cannot fail: a closed terminal must not cost a recording.
-fn say(text: &str) {
-    let _ = std::io::stderr().write_all(format!("aux-linux: {text}\n").as_bytes());
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use aux_core::Driver;
 use aux_core::sizing::{Budget, PageSize};
 
-use crate::error::Context;
+use super::output::{print, write_json};
 use crate::plan::{Load, Machine, Memlock, Report, RingSizes, parse_bytes, parse_duration};
 use crate::pmu::{self, Scope, Sysfs};
 use crate::{Error, Result};
@@ -113,11 +113,10 @@ pub(super) fn run(args: Args) -> Result<u8> {
         },
     );
 
-    let text = match args.json {
-        true => serde_json::to_string_pretty(&report).context("write JSON")? + "\n",
-        false => report.to_string(),
-    };
-    super::print(&text)?;
+    print(|out| match args.json {
+        true => write_json(out, &report),
+        false => write!(out, "{report}"),
+    })?;
     Ok(if report.fits { 0 } else { EXIT_DOES_NOT_FIT })
 }
 

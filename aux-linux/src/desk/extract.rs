@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use aux_core::AuxFlags;
+use aux_core::{AuxFlags, GapKind};
 use serde::Serialize;
 
 use super::info::{Info, IntelPt};
@@ -27,6 +27,8 @@ pub(crate) struct Extracted {
     pub pmu: &'static str,
     pub cpuid: Option<String>,
     pub streams: Vec<Stream>,
+    /// The gaps that the records report, which need not be breaks.
+    pub losses: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub libipt: Option<Libipt>,
     pub flaws: Vec<Flaw>,
@@ -43,7 +45,7 @@ pub(crate) struct Stream {
     pub unlisted_breaks: u64,
     /// The OpenCSD snapshot folder.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub snapshot: Option<String>,
+    pub snapshot_dir: Option<String>,
 }
 
 /// The fields of libipt's `pt_config` and of its perf sideband, under libipt's names.
@@ -104,7 +106,7 @@ pub(crate) fn write_new(path: &Path, text: &str) -> Result<()> {
 
 /// Fills `folder`, which exists.
 pub(crate) fn extract(mut reader: Reader, folder: &Path) -> Result<Extracted> {
-    let outputs = copy_chunks(&mut reader, folder)?;
+    let (outputs, losses) = copy_chunks(&mut reader, folder)?;
     let recording = reader.finish()?;
     let mut streams = Vec::new();
     for (ring, output) in outputs.0.into_iter().filter(|(_, output)| output.created) {
@@ -118,7 +120,7 @@ pub(crate) fn extract(mut reader: Reader, folder: &Path) -> Result<Extracted> {
         if bytes == 0 {
             continue;
         }
-        let snapshot = match &recording.info {
+        let snapshot_dir = match &recording.info {
             Info::CoreSight(etm) => Some(opencsd::snapshot(folder, etm, ring, &file, output.raw)?),
             _ => None,
         };
@@ -128,7 +130,7 @@ pub(crate) fn extract(mut reader: Reader, folder: &Path) -> Result<Extracted> {
             bytes,
             breaks: output.breaks,
             unlisted_breaks: output.unlisted_breaks,
-            snapshot,
+            snapshot_dir,
         });
     }
 
@@ -145,17 +147,26 @@ pub(crate) fn extract(mut reader: Reader, folder: &Path) -> Result<Extracted> {
         pmu: recording.info.pmu_name(),
         cpuid: recording.features.text(feature::CPUID),
         streams,
+        losses,
         libipt,
         flaws: recording.flaws.0,
     })
 }
 
-fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<PerRing<Output>> {
+/// Also counts the losses.
+fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<(PerRing<Output>, u64)> {
     let mut outputs = PerRing::<Output>::default();
-    let mut listed_breaks = 0;
+    let (mut listed_breaks, mut losses) = (0, 0);
     // One file is open at a time, because rings can outnumber descriptors.
     let mut open = None;
     while let Some(item) = reader.next()? {
+        losses += match &item {
+            Item::Segment(_, aux, _) => GapKind::reported_by(aux.flags)
+                .filter(|kind| kind.is_loss())
+                .count() as u64,
+            Item::Lost(..) => 1,
+            _ => 0,
+        };
         let chunk = match item {
             Item::Chunk(chunk) => chunk,
             Item::Segment(ring, aux, _) if aux.size > 0 => {
@@ -173,8 +184,13 @@ fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<PerRing<Output>> {
             Some(open) => open,
             None => {
                 let path = folder.join(file_name(ring));
+                // As private as the recording.
                 let mut options = File::options();
-                let file = options.write(true).create_new(!output.created).open(&path);
+                let file = options
+                    .write(true)
+                    .mode(0o600)
+                    .create_new(!output.created)
+                    .open(&path);
                 output.created = true;
                 open.insert((ring, file.context(format_args!("create {path:?}"))?, path))
             }
@@ -202,7 +218,7 @@ fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<PerRing<Output>> {
         output.len = end;
         output.last_chunk = Some((chunk.size, chunk.offset.wrapping_add(chunk.size)));
     }
-    Ok(outputs)
+    Ok((outputs, losses))
 }
 
 impl Libipt {

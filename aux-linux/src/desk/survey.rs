@@ -15,7 +15,7 @@ use super::timeline::Timeline;
 use super::{Flaw, Reader, RingId};
 use crate::Result;
 use crate::attr::{Attr, flag};
-use crate::perfdata::layout::{Auxtrace, feature};
+use crate::perfdata::layout::{Auxtrace, STEP_PMU_TYPE, feature};
 
 /// Gaps of one kind beyond these are counted but not listed.
 const MAX_LISTED: u64 = 10_000;
@@ -30,6 +30,8 @@ pub(crate) struct Survey {
     pub attr: Option<Attr>,
     /// The event as it would be typed.
     pub event: String,
+    /// Whether `step//` made it.
+    pub software: bool,
     pub filter: Option<String>,
     pub arch: Option<String>,
     pub cpuid: Option<String>,
@@ -193,6 +195,7 @@ impl Survey {
             is_pipe: matches!(recording.container, Container::Pipe),
             attr,
             event: event_text(info, &attr.unwrap_or_default()),
+            software: attr.is_some_and(|attr| attr.kind == STEP_PMU_TYPE),
             filter: match info {
                 Info::IntelPt(pt) => pt.filter.clone(),
                 _ => None,

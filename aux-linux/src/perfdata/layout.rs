@@ -112,3 +112,7 @@ impl Auxtrace {
         size: size_of::<Self>() as u16,
     };
 }
+
+/// The attr type that marks a trace from `step//`: far above those that a kernel gives its PMUs.
+#[cfg(any(feature = "desk", all(feature = "step", target_arch = "x86_64")))]
+pub(crate) const STEP_PMU_TYPE: u32 = 0x7374;

@@ -1,4 +1,5 @@
-//! Empties rings into staging. It never waits for storage and never allocates.
+//! Empties rings into staging. It never allocates, and waits for storage only with
+//! what is not in a ring: snapshots, and records of our own.
 
 use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
@@ -111,6 +112,7 @@ impl<'p> Drain<'p> {
                 );
             }
         }
+        self.end_chunk_at_gap(lane);
         records_taken && trace_taken
     }
 
@@ -134,7 +136,9 @@ impl<'p> Drain<'p> {
                     let unread = aux.position();
                     lane.position = aux.skip_to_head();
                     (lane.stalled, lane.stopped_at) = (true, Some(lane.position));
-                    self.mark(lane, GapKind::Overrun, lane.position.since(unread));
+                    // A head that went back skips nothing.
+                    let skipped = (lane.position.since(unread) as isize).max(0);
+                    self.mark(lane, GapKind::Overrun, skipped as u64);
                     if let Some(chunk) =
                         self.chunk.as_mut().filter(|chunk| chunk.lane == lane.index)
                     {
@@ -158,13 +162,18 @@ impl<'p> Drain<'p> {
                 grant.release_first(copied);
                 lane.position = grant.position();
             }
-            // A gap's last packet may be cut short, and would swallow the start of what follows.
-            if lane.stalled {
-                self.end_chunk();
-            }
+            self.end_chunk_at_gap(lane);
             if !resumed {
                 return true;
             }
+        }
+    }
+
+    /// A gap's last packet may be cut short, and would swallow the start of what follows.
+    fn end_chunk_at_gap(&mut self, lane: &Lane) {
+        let is_its = |chunk: &Chunk| chunk.lane == lane.index;
+        if lane.stalled && self.chunk.as_ref().is_some_and(is_its) {
+            self.end_chunk();
         }
     }
 

@@ -131,7 +131,7 @@ impl Lane {
         let size = data.size();
         let Ok(mut grant) = data.grant() else {
             data.skip_to_head();
-            self.log(gaps, GapKind::LostRecords, 0);
+            self.mark(gaps, out, GapKind::LostRecords, self.position, 0);
             self.stalled = true;
             return true;
         };
@@ -140,7 +140,7 @@ impl Lane {
         let mut taken = 0;
         for record in Records::new(grant.slices()) {
             let Ok(record) = record else {
-                self.log(gaps, GapKind::LostRecords, 0);
+                self.mark(gaps, out, GapKind::LostRecords, self.position, 0);
                 taken = grant.len();
                 break;
             };

@@ -1,7 +1,7 @@
 //! From rings to a perf.data: drain → staging → writer.
 //!
-//! The drain runs on the caller's thread and never waits for storage. The writer has a
-//! thread of its own and never touches a ring.
+//! The drain runs on the caller's thread, and no ring waits for storage while staging
+//! lasts. The writer has a thread of its own and never touches a ring.
 
 mod binaries;
 mod catalog;
@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use aux_core::{Gap, GapKind, Ledger, Position};
 pub(crate) use drain::Drain;
 pub(crate) use lane::Lane;
-pub(crate) use output::is_standard_output;
+pub(crate) use output::{await_reader, is_standard_output};
 #[cfg(feature = "cli")]
 pub(crate) use {progress::Progress, storage::Io};
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -18,12 +18,18 @@ pub(super) struct Output {
     pub path: Option<PathBuf>,
     /// Where the file that was there has gone.
     earlier: Option<PathBuf>,
-    /// The file that had that name, kept aside until there is trace to take its place.
+    /// The file that had that name, kept aside for as long as this recording may be discarded.
     displaced: Mutex<Option<TempPath>>,
 }
 
 pub(crate) fn is_standard_output(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+/// If `path` is a FIFO, waits until it has a reader, who sees no end while the result is held.
+pub(crate) fn await_reader(path: &Path) -> Option<File> {
+    let is_fifo = fs::metadata(path).ok()?.file_type().is_fifo();
+    is_fifo.then(|| OpenOptions::new().write(true).open(path).ok())?
 }
 
 impl Output {

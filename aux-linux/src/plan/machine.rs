@@ -1,16 +1,12 @@
 //! The facts about a machine and a process that bound their rings.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-
 use aux_core::sizing::{Budget, PageSize};
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
+use crate::pmu::Sysfs;
+use crate::privilege::has_capability;
 use crate::{Error, ErrorKind, Result, cpus};
-
-/// The kernel's fixed inode number for the initial user namespace.
-const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
 /// A machine's limits on perf rings, as they apply to one process.
 #[derive(Clone, Debug)]
@@ -46,10 +42,11 @@ impl Machine {
                 format!("pages of {page_bytes} bytes are not supported: only 4, 16 and 64 KiB are");
             Error::new(ErrorKind::Unsupported, message)
         })?;
-        let mlock_kb = read("/proc/sys/kernel/perf_event_mlock_kb", |text| {
+        let mlock_kb = Sysfs::proc().parsed("sys/kernel/perf_event_mlock_kb", |text| {
             text.parse::<i32>().ok()
         })?;
-        let online = read("/sys/devices/system/cpu/online", |text| {
+        // The kernel counts its own CPUs, whatever `SYSFS_PATH` says.
+        let online = Sysfs::at("/sys").parsed("devices/system/cpu/online", |text| {
             cpus::parse(text).ok().filter(|cpus| !cpus.is_empty())
         })?;
         let system = rustix::system::sysinfo();
@@ -63,7 +60,9 @@ impl Machine {
             // The kernel widens a negative value to a huge unsigned one.
             mlock_kb: mlock_kb.map_or(Budget::default_mlock_kb(page), i32::cast_unsigned),
             memlock: current_memlock()?,
-            pinned_bytes: read("/proc/self/status", pinned_bytes)?.unwrap_or(0),
+            pinned_bytes: Sysfs::proc()
+                .parsed("self/status", pinned_bytes)?
+                .unwrap_or(0),
             memory_bytes: ram.min(isize::MAX as u128) as u64,
         })
     }
@@ -78,39 +77,17 @@ impl Machine {
 }
 
 fn current_memlock() -> Result<Memlock> {
-    let paranoid = read("/proc/sys/kernel/perf_event_paranoid", |text| {
+    let paranoid = Sysfs::proc().parsed("sys/kernel/perf_event_paranoid", |text| {
         text.parse::<i32>().ok()
     })?;
     Ok(match getrlimit(Resource::Memlock).current {
-        _ if can_lock_freely() => Memlock::Lifted("CAP_IPC_LOCK"),
+        _ if has_capability(CapabilitySet::IPC_LOCK) => Memlock::Lifted("CAP_IPC_LOCK"),
         _ if paranoid.is_some_and(|level| level < 0) => {
             Memlock::Lifted("perf_event_paranoid is -1")
         }
         None => Memlock::Lifted("unlimited"),
         Some(bytes) => Memlock::Bytes(bytes),
     })
-}
-
-/// Root in a container's own user namespace shows the capability, to no effect.
-fn can_lock_freely() -> bool {
-    let namespace = fs::metadata("/proc/self/ns/user");
-    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
-        && namespace.map_or(true, |namespace| namespace.ino() == INITIAL_USER_NAMESPACE)
-}
-
-/// `None` for a file that cannot be read; an error for one that makes no sense.
-fn read<T>(path: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
-    let Ok(bytes) = fs::read(path) else {
-        return Ok(None);
-    };
-    let text = String::from_utf8_lossy(&bytes);
-    let invalid = || {
-        Error::new(
-            ErrorKind::InvalidData,
-            format!("cannot make sense of {path}: {text:?}"),
-        )
-    };
-    parse(text.trim()).map(Some).ok_or_else(invalid)
 }
 
 fn pinned_bytes(status: &str) -> Option<u64> {

@@ -200,7 +200,7 @@ impl Plan {
     }
 
     /// What the user should be told about these sizes.
-    pub(crate) fn notes(&self) -> &[String] {
+    pub fn notes(&self) -> &[String] {
         &self.notes
     }
 

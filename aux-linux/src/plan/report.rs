@@ -12,7 +12,6 @@ use super::choice::{Range, choose};
 use super::refusal::Obstacle;
 use super::{Memlock, Plan};
 
-const VERSION: u32 = 1;
 /// The models run in a ring of this size, whatever the real one's.
 const MODEL_BYTES: usize = 64 << 10;
 /// The watermarks to compare, as divisors of the ring.
@@ -29,7 +28,6 @@ pub(crate) struct Load {
 pub(crate) struct Report<'p> {
     #[serde(skip)]
     pub(super) plan: &'p Plan,
-    version: u32,
     pub fits: bool,
     limit: Option<&'static str>,
     pub(super) reason: Option<String>,
@@ -88,7 +86,6 @@ impl<'p> Report<'p> {
         let both = load.rate.zip(load.latency);
         Self {
             plan,
-            version: VERSION,
             fits: obstacle.is_none(),
             limit: obstacle.map(limit_name),
             reason: obstacle.map(|obstacle| plan.explain(obstacle)),

@@ -123,7 +123,8 @@ pub(crate) fn configure(sysfs: &Sysfs, event: Option<&str>, scope: Scope) -> Res
     if let Some(period) = scope.period {
         spec.terms.insert(0, ("period".into(), period));
     }
-    let user_only = !spec.names_levels() && !diagnosis::Privilege::current().may_trace_kernel();
+    let user_only =
+        !spec.names_levels() && !crate::privilege::Privilege::current().may_trace_kernel();
     if user_only {
         spec = spec.in_user_space();
     }

@@ -15,6 +15,11 @@ impl Sysfs {
         Self::at(std::env::var_os("SYSFS_PATH").unwrap_or_else(|| "/sys".into()))
     }
 
+    /// `/proc`, whose small files read the same way.
+    pub fn proc() -> Self {
+        Self::at("/proc")
+    }
+
     pub fn at(folder: impl Into<PathBuf>) -> Self {
         Self(folder.into())
     }

@@ -108,9 +108,9 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         held: None,
         snapshots: None,
     };
-    let (mut output, one_cpu) = (options.output.clone(), has_one_cpu());
+    let (mut output, one_cpu) = (options.output.clone(), !overwrite && has_one_cpu());
     if one_cpu {
-        // The traced task is owed the time of each write, so keep that short beside the ring.
+        // The traced task is owed the time of each write, so write little and often.
         output.block_bytes = plan.aux_bytes() / 16;
     }
     let stored = pipeline::run(&output, description, |drain| {
@@ -155,7 +155,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         .as_mut()
         .filter(|workload| workload.exec_attempted().is_none())
     {
-        if workload.status.is_none() && around.ending == Some(Ending::Finished) {
+        if !workload.has_ended() && around.ending == Some(Ending::Finished) {
             // It was only a timer, and outlived those that we attached to.
             around.ending = Some(Ending::Stopped);
         }
@@ -177,7 +177,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
             "process {pid} left the command's process group, so --lossless could not hold it"
         ));
     }
-    if let Some(workload) = around.workload.filter(|workload| workload.status.is_none()) {
+    if let Some(workload) = around.workload.filter(|workload| !workload.has_ended()) {
         summary.stored.notes.push(format!(
             "the command (process {}) ignored SIGTERM, and is still running",
             workload.pid

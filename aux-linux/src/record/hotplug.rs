@@ -70,9 +70,12 @@ impl Presence {
 }
 
 /// Describes every process afresh: some may have mapped code on a returning CPU before its
-/// sideband was back. `attr` is the trace event's.
-pub(super) fn describe_again(rings: &mut RingSet, attr: &Attr) -> Result<()> {
+/// sideband was back. `attr` is the trace event's. False if that must wait for room in staging.
+pub(super) fn describe_again(rings: &mut RingSet, attr: &Attr) -> Result<bool> {
     rings.sweep()?;
+    if !rings.is_caught_up() {
+        return Ok(false);
+    }
     // perf sorts by time, and an earlier record must not undo these.
     let times = rings.slots.iter().map(|slot| slot.lane.latest_time);
     let stamp = Stamp {
@@ -83,11 +86,9 @@ pub(super) fn describe_again(rings: &mut RingSet, attr: &Attr) -> Result<()> {
     for pid in procfs::processes() {
         procfs::describe_process(&mut Sideband { out, attr, stamp }, pid);
     }
-    let caught_up = rings.is_caught_up();
     match &mut rings.flight {
         Some(flight) => flight.remember(out),
-        None if caught_up => rings.drain.write_records(out),
-        None => {}
+        None => rings.drain.write_records(out),
     }
-    Ok(())
+    Ok(true)
 }

@@ -16,6 +16,7 @@ mod summary;
 mod target;
 pub(crate) mod workload;
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -27,7 +28,7 @@ pub(crate) use {options::Snapshots, summary::Hardware};
 
 use crate::plan::RingSizes;
 use crate::pmu::EventSpec;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, pipeline};
 
 /// Records a command, with its threads and children, to a file that perf decodes.
 ///
@@ -73,7 +74,9 @@ impl Recorder {
     /// Runs `command`, a program and its arguments, and records until it exits.
     ///
     /// Meanwhile the calling thread drains the rings at a raised priority, and takes SIGINT,
-    /// SIGTERM and SIGHUP as requests to end the recording and the command.
+    /// SIGTERM and SIGHUP as requests to end the recording and the command: see
+    /// [`Summary::signal`]. It also consumes SIGCHLD. For these signals to reach it,
+    /// the program's other threads must block them.
     ///
     /// # Errors
     ///
@@ -81,11 +84,26 @@ impl Recorder {
     /// failure is in [`Summary::failure`].
     pub fn run(self, command: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Summary> {
         let command = command.into_iter().map(Into::into).collect();
-        record(&Options { command, ..self.0 })
+        thread_local!(static TOLD: RefCell<Vec<String>> = RefCell::default());
+        let tell = |note: &str| TOLD.with_borrow_mut(|told| told.push(note.into()));
+        let (summary, told) = (
+            record(&Options {
+                command,
+                tell,
+                ..self.0
+            }),
+            TOLD.take(),
+        );
+        summary.map(|mut summary| {
+            summary.stored.notes.splice(..0, told);
+            summary
+        })
     }
 }
 
 pub(crate) fn record(options: &Options) -> Result<Summary> {
+    // Now, while Ctrl-C can still end the wait.
+    let _fifo = pipeline::await_reader(&options.output.output);
     match options.event.as_deref().map(EventSpec::parse).transpose()? {
         #[cfg(all(feature = "step", target_arch = "x86_64"))]
         Some(spec) if spec.pmu == "step" => crate::step::record(spec, options),

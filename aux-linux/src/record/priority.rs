@@ -52,7 +52,7 @@ impl Priority {
     }
 
     pub fn is_real_time(&self) -> bool {
-        self.real_time.is_some()
+        self.real_time.is_some() || Scheduling::current().is_ok_and(|now| now.is_real_time())
     }
 
     /// Gives up real time while we take most of a CPU, as when we trace our own draining.

@@ -2,9 +2,9 @@
 
 use super::{Options, Target};
 use crate::attr::{Attr, flag, sample};
-use crate::diagnosis::Privilege;
 use crate::perfdata::encode::EventDesc;
 use crate::pmu::{Configured, Switches};
+use crate::privilege::Privilege;
 
 /// One attr, opened once for each ring and thread.
 #[derive(Clone)]

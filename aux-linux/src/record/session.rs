@@ -45,6 +45,8 @@ pub(super) struct Session<'s, 'a, 'd, 'p> {
     opener: &'s mut Opener<'a>,
     priority: &'s mut Priority,
     presence: Vec<Presence>,
+    /// A CPU has returned, and the processes are yet to be described again.
+    must_describe: bool,
     epoll: OwnedFd,
     started: Instant,
     next_tick: Instant,
@@ -63,6 +65,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         let started = Instant::now();
         let session = Self {
             presence: Presence::of(&rings.slots),
+            must_describe: false,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).context("make an epoll")?,
             started,
             next_tick: started + CHECKPOINT_INTERVAL,
@@ -79,9 +82,6 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             BELL,
             EventFlags::IN | EventFlags::ET,
         )?;
-        if let Some(control) = &session.around.control {
-            session.watch(control, CONTROL, EventFlags::IN)?;
-        }
         if let Some(exec) = session
             .around
             .workload
@@ -89,6 +89,8 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             .and_then(Workload::exec_attempted)
         {
             session.watch(exec, EXEC, EventFlags::IN | EventFlags::ONESHOT)?;
+        } else {
+            session.watch_control()?;
         }
         (0..session.rings.slots.len()).try_for_each(|slot| session.watch_slot(slot))?;
         Ok(session)
@@ -99,6 +101,12 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             Err(Errno::EXIST) => Ok(()),
             added => added.context("wait on a descriptor"),
         }
+    }
+
+    /// Not before the exec, which would undo a `disable`.
+    fn watch_control(&self) -> Result<()> {
+        (self.around.control.iter())
+            .try_for_each(|control| self.watch(control, CONTROL, EventFlags::IN))
     }
 
     /// Edge-triggered: an event whose task has exited is always ready, yet still passes on its ring's wakeups.
@@ -185,7 +193,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             self.rings.tracing = true;
             self.rings.sweep()?;
         }
-        Ok(())
+        self.watch_control()
     }
 
     fn on_signals(&mut self) -> Result<()> {
@@ -215,7 +223,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         if let (Some(signal), Some(hold)) = (workload.check(), &mut self.around.hold) {
             hold.stopped(signal);
         }
-        if workload.status.is_some() {
+        if workload.has_ended() {
             self.around.ending.get_or_insert(Ending::Finished);
         }
     }
@@ -347,10 +355,11 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
                 presence.reopened();
                 slot.switch(false, true)?;
                 self.watch_slot(at)?;
-                if self.around.options.is_cpu_wide() {
-                    describe_again(self.rings, &self.opener.roles[0].event.attr)?;
-                }
+                self.must_describe = self.around.options.is_cpu_wide();
             }
+        }
+        if self.must_describe {
+            self.must_describe = !describe_again(self.rings, &self.opener.roles[0].event.attr)?;
         }
         Ok(())
     }

@@ -73,7 +73,20 @@ impl Summary {
         self.stored.ledger.gaps()
     }
 
-    /// How the command ended, if it has.
+    /// What a person should know beside the figures, such as CPUs that were not traced.
+    pub fn notes(&self) -> &[String] {
+        &self.stored.notes
+    }
+
+    /// The signal that ended the recording, if one did. The caller was asked to stop too.
+    pub fn signal(&self) -> Option<i32> {
+        match self.ending {
+            Ending::Signal(signal) => Some(signal),
+            Ending::Finished | Ending::Stopped => None,
+        }
+    }
+
+    /// How the command ended, if it has, and no other part of the program reaped it first.
     pub fn status(&self) -> Option<ExitStatus> {
         self.status
     }

@@ -45,6 +45,7 @@ pub(crate) struct Workload {
     gate: Option<Gate>,
     /// Set once it has been reaped.
     pub status: Option<ExitStatus>,
+    reaped_elsewhere: bool,
 }
 
 impl Workload {
@@ -73,6 +74,7 @@ impl Workload {
             name,
             gate: Some(gate),
             status: None,
+            reaped_elsewhere: false,
         })
     }
 
@@ -105,13 +107,18 @@ impl Workload {
             .map_err(|errno| cannot_run(&self.name, errno))
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.status.is_some() || self.reaped_elsewhere
+    }
+
     /// Reaps it if it has ended. Returns the signal if it has newly stopped.
     pub fn check(&mut self) -> Option<i32> {
-        if self.status.is_some() {
+        if self.has_ended() {
             return None;
         }
-        let (_, status) =
-            waitpid(Some(self.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED).ok()??;
+        let waited = waitpid(Some(self.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED);
+        self.reaped_elsewhere = matches!(waited, Err(Errno::CHILD));
+        let (_, status) = waited.ok()??;
         if !status.stopped() {
             self.status = Some(ExitStatus::from_raw(status.as_raw()));
         }
@@ -126,14 +133,16 @@ impl Workload {
         let first = first.map(|cause| (cause.signal, cause.from_terminal && same_group));
         for (signal, has_it_already) in first.into_iter().chain([(libc::SIGTERM, false)]) {
             self.check();
-            if let (None, Some(signal), false) =
-                (self.status, Signal::from_named_raw(signal), has_it_already)
-            {
+            if let (false, Some(signal), false) = (
+                self.has_ended(),
+                Signal::from_named_raw(signal),
+                has_it_already,
+            ) {
                 let _ = kill_process(self.pid, signal);
                 let _ = kill_process(self.pid, Signal::CONT);
             }
             let deadline = Instant::now() + GRACE;
-            while self.status.is_none()
+            while !self.has_ended()
                 && let Some(left) = deadline.checked_duration_since(Instant::now())
             {
                 let _ = poll(
@@ -149,7 +158,7 @@ impl Workload {
 
 impl Drop for Workload {
     fn drop(&mut self) {
-        if self.gate.is_some() && self.status.is_none() {
+        if self.gate.is_some() && !self.has_ended() {
             let _ = kill_process(self.pid, Signal::KILL);
             let _ = waitpid(Some(self.pid), WaitOptions::empty());
         }
@@ -184,4 +193,19 @@ fn cannot_run(name: &OsStr, errno: Errno) -> Error {
         _ => ErrorKind::CommandNotRunnable,
     };
     Error::new(kind, format!("cannot run {name:?}: {errno}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_the_host_program_reaps_has_ended() {
+        let signals = Signals::catch(&[]).unwrap();
+        let mut workload = Workload::fork(&["true".into()], &signals, false).unwrap();
+        workload.start().unwrap();
+        waitpid(Some(workload.pid), WaitOptions::empty()).unwrap();
+        workload.check();
+        assert!(workload.has_ended() && workload.status.is_none());
+    }
 }

@@ -6,12 +6,11 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::attr::{Attr, flag, sample};
 use crate::perfdata::description::Description;
 use crate::perfdata::encode::EventDesc;
+use crate::perfdata::layout::STEP_PMU_TYPE;
 use crate::pmu::intel_pt::IntelPt;
 use crate::pmu::{Facts, Sysfs};
 use crate::sys::cpu::timestamp_counter;
 
-/// Far above the numbers that a kernel gives its PMUs.
-const PMU_TYPE: u32 = 0x7374;
 pub(super) const EVENT_ID: u64 = 1;
 
 // The `config` bits of Intel PT's terms.
@@ -21,7 +20,7 @@ const NORETCOMP: u64 = 1 << 11;
 const BRANCH: u64 = 1 << 13;
 
 pub(super) fn attr() -> Attr {
-    let mut attr = Attr::new(PMU_TYPE);
+    let mut attr = Attr::new(STEP_PMU_TYPE);
     attr.config = PT | TSC | NORETCOMP | BRANCH;
     attr.sample_type |= sample::TIME | sample::CPU;
     attr.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::TASK;
@@ -31,7 +30,7 @@ pub(super) fn attr() -> Attr {
 
 pub(super) fn metadata() -> IntelPt {
     IntelPt {
-        pmu_type: PMU_TYPE,
+        pmu_type: STEP_PMU_TYPE,
         tsc_mask: TSC,
         noretcomp_mask: NORETCOMP,
         ..IntelPt::default()
@@ -46,7 +45,7 @@ pub(super) fn description(name: String, metadata: &IntelPt, time: TimeConv) -> D
             name,
             ids: vec![EVENT_ID],
         }],
-        pmus: vec![(PMU_TYPE, "step".into())],
+        pmus: vec![(STEP_PMU_TYPE, "step".into())],
         cpus: [online.last().map_or(0, |cpu| cpu + 1), online.len() as u32],
         metadata,
         facts: Facts {

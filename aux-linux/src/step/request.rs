@@ -38,6 +38,7 @@ pub(super) fn check(spec: &EventSpec, options: &Options) -> Result<()> {
             "-S or --snapshot-on-failure",
             whole_run,
         ),
+        (options.period.is_some(), "-c", "it does not sample"),
         (options.schedule.is_some(), "-D", whole_run),
         (options.control.is_some(), "--control", whole_run),
         (!options.filters.is_empty(), "--filter", whole_run),

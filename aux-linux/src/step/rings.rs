@@ -142,8 +142,10 @@ impl<'r, 'd> Rings<'r, 'd> {
         flags: AuxFlags,
     ) -> Option<aux_core::record::Aux> {
         // The drain takes a ring with less than two bytes free for one that has lost trace.
-        let has_room =
-            |ring: &mut Producer| ring.begin().is_ok_and(|room| room.free() > bytes.len());
+        let has_room = |ring: &mut Producer| {
+            ring.begin_for(bytes.len() + 1)
+                .is_ok_and(|room| room.free() > bytes.len())
+        };
         if !has_room(ring(self)) {
             self.empty();
         }

@@ -1,6 +1,6 @@
 //! Threads' scheduling classes.
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use super::checked;
@@ -42,6 +42,10 @@ impl Scheduling {
         self.policy == libc::SCHED_OTHER as u32
     }
 
+    pub fn is_real_time(&self) -> bool {
+        self.priority > 0
+    }
+
     /// First in, first out at `priority`. New threads and children do not inherit it.
     pub fn real_time(self, priority: u32) -> Self {
         let policy = libc::SCHED_FIFO as u32;
@@ -54,16 +58,30 @@ impl Scheduling {
         }
     }
 
-    /// The same share of the CPU in the shortest slices. Since Linux 6.12 a shorter
+    /// An ordinary share of the CPU, in the shortest slices. Since Linux 6.12 a shorter
     /// slice runs sooner after a wakeup; older kernels ignore it.
     pub fn with_short_slice(self) -> Self {
         Self {
+            policy: libc::SCHED_OTHER as u32,
+            priority: 0,
             runtime: SHORTEST_SLICE_NS,
             ..self
         }
     }
 
-    pub fn apply(mut self) -> Result<()> {
+    pub fn apply(self) -> Result<()> {
+        match self.set() {
+            // With only `ulimit -r`, a thread that has set this flag may not clear it.
+            Err(Errno::PERM) => Self {
+                flags: self.flags | RESET_ON_FORK,
+                ..self
+            }
+            .set(),
+            outcome => outcome,
+        }
+    }
+
+    fn set(mut self) -> Result<()> {
         // SAFETY: the kernel reads `size` bytes, which it set itself, and at most writes that field.
         checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw mut self, 0) }).map(drop)
     }

@@ -36,12 +36,13 @@ pub fn a_late_reader_reports_its_loss(guest: &mut Guest, ring: &str) {
     let recorded = Recorded::fetch(guest);
     recorded.assert_accounted(guest);
     recorded.file.assert_shows_despite_gaps(&["delta"]);
-    assert!(recorded.file.truncations() > 0 && guest.counters().offered > 0);
+    let counters = guest.counters();
+    assert!(recorded.file.truncations() > 0 && counters.offered > counters.written);
     let gaps = recorded.report["gaps"].as_array().unwrap();
     let placed = |gap: &Value| {
         gap["cpu"].is_u64()
             && gap["position"].as_u64() > Some(0)
-            && gap["time_ns"].as_u64() > Some(0)
+            && gap["elapsed_ns"].as_u64() > Some(0)
     };
     assert!(!gaps.is_empty() && gaps.iter().all(placed), "{gaps:?}");
 }

@@ -18,5 +18,5 @@ pub fn until(condition: &str) -> String {
 /// Records `spin` with `flags` until the module has replayed its whole file.
 pub fn replay_script(flags: &str) -> String {
     let replayed = until("grep -q 'replay_left 0' /sys/module/aux_lab/parameters/counters");
-    format!("RECORD {flags} -- spin & {replayed}; killall spin; wait")
+    format!("RECORD {flags} -- spin & {replayed}; killall spin; wait $!; [ $? = 143 ]")
 }

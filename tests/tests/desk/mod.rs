@@ -118,7 +118,7 @@ impl Desk {
         let manifest: Value = serde_json::from_slice(&manifest).unwrap();
         let mut packets = Vec::new();
         for stream in manifest["streams"].as_array().unwrap() {
-            let snapshot = stream["snapshot"].as_str().unwrap();
+            let snapshot = stream["snapshot_dir"].as_str().unwrap();
             let arguments = format!("-ss_dir {folder}/{snapshot} -logstdout");
             let listing = host::stdout(&mut self.command("trc_pkt_lister", &arguments));
             assert!(listing.contains("Trace buffer done"), "{listing}");

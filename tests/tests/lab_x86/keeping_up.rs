@@ -17,7 +17,7 @@ fn a_quiet_machine_loses_nothing_from_a_small_ring() {
     }
 }
 
-/// A drain that sleeps through the writer's turns keeps about 85%. The release build keeps all.
+/// The release build keeps all; 93% leaves room for this slower one.
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn the_writer_does_not_make_an_unprivileged_drain_late() {
@@ -119,11 +119,28 @@ fn a_recorder_that_traces_itself_does_not_starve_the_machine() {
     let mut guest = COUNTED.guest("rate=2000000000");
     // Left on, the kernel's own throttle would let the command through.
     let limit = "/proc/sys/kernel/sched_rt_runtime_us";
-    let record = "aux-linux record -a -e intel_pt// -m,32K -o /dev/null -- spin 5";
-    guest
-        .root(&format!(
-            "echo -1 >{limit}; {record}; status=$?; echo 950000 >{limit}; exit $status"
-        ))
-        .ok();
+    let record = "aux-linux record -a -e intel_pt// -m,32K --report - -o /dev/null -- spin 5";
+    // In a user namespace of its own, root has only what `ulimit -r` grants.
+    let by_limit = "echo -1 >/proc/sys/kernel/perf_event_paranoid; ulimit -r 1; unshare -U";
+    for privilege in ["", by_limit] {
+        let script =
+            format!("echo -1 >{limit}; {privilege} {record}; status=$?; echo 950000 >{limit}");
+        let report = guest.root(&format!("{script}; exit $status")).ok().stdout;
+        assert!(report.contains(r#""real_time": true"#), "{report}");
+    }
     assert!(guest.counters().written > 0);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn an_inherited_real_time_class_is_reported_unless_it_is_declined() {
+    let mut guest = COUNTED.guest("");
+    for (flags, real_time) in [("", true), ("-r 0", false)] {
+        let recorded = Recorded::by(
+            &mut guest,
+            User::Root,
+            &format!("realtime RECORD {flags} -- spin 1"),
+        );
+        assert_eq!(recorded.report["real_time"], real_time);
+    }
 }

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::{open, print, write_json};
+use super::open;
+use crate::cli::output::{counted, print, write_json};
 use crate::desk::extract::{Extracted, LIBIPT_ARGS, extract};
 use crate::error::Context;
 use crate::plan::Bytes;
@@ -60,14 +61,21 @@ pub(super) fn run(args: Args) -> Result<u8> {
 
 fn write_text(out: &mut dyn Write, folder: &Path, extracted: &Extracted) -> io::Result<()> {
     let path = |name: &str| {
-        folder
+        let text = folder
             .join(name)
             .to_string_lossy()
-            .escape_debug()
-            .to_string()
+            .replace(char::is_control, "?");
+        shlex::try_quote(&text).unwrap_or_default().into_owned()
     };
     for stream in &extracted.streams {
         writeln!(out, "{:>12}  {}", Bytes(stream.bytes), path(&stream.file))?;
+    }
+    if extracted.losses > 0 {
+        let losses = counted(extracted.losses, "loss");
+        writeln!(
+            out,
+            "The recording has {losses}; `aux-linux inspect` says where."
+        )?;
     }
     for flaw in &extracted.flaws {
         writeln!(out, "The input is {flaw}.")?;
@@ -75,7 +83,7 @@ fn write_text(out: &mut dyn Write, folder: &Path, extracted: &Extracted) -> io::
     let Some(first) = extracted.streams.first() else {
         return writeln!(out, "The recording holds no trace.");
     };
-    if let Some(snapshot) = &first.snapshot {
+    if let Some(snapshot) = &first.snapshot_dir {
         writeln!(
             out,
             "Try: trc_pkt_lister -ss_dir {} -logstdout",

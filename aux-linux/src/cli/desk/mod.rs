@@ -5,11 +5,9 @@ mod inspect;
 mod repair;
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::Path;
-
-use serde::Serialize;
 
 use crate::desk::{Input, Reader};
 use crate::error::Context;
@@ -49,30 +47,4 @@ fn open(path: &Path) -> Result<(Reader<'static>, Metadata)> {
     let file = file.context(format_args!("open {path:?}"))?;
     let metadata = file.metadata().context(format_args!("examine {path:?}"))?;
     Ok((Reader::open(Input::from_file(file)?)?, metadata))
-}
-
-/// Writes to standard output. A reader that has seen enough and left is no failure.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("write to standard output"),
-    }
-}
-
-/// Writes `report` as a JSON object with a `version`.
-fn write_json(out: &mut dyn Write, report: &impl Serialize) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Versioned<T> {
-        version: u32,
-        #[serde(flatten)]
-        report: T,
-    }
-    serde_json::to_writer_pretty(&mut *out, &Versioned { version: 1, report })?;
-    writeln!(out)
-}
-
-/// "1 chunk", "2 chunks".
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

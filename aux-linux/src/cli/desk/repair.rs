@@ -1,11 +1,14 @@
 //! `aux-linux repair`.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{counted, open, print, write_json};
+use tempfile::NamedTempFile;
+
+use super::open;
+use crate::cli::output::{counted, print, write_json};
 use crate::desk::repair::{Repaired, repair};
 use crate::error::Context;
 use crate::plan::Bytes;
@@ -31,26 +34,24 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(args: Args) -> Result<u8> {
     let path = &args.output;
     let (reader, input) = open(&args.file)?;
-    let old = set_aside(path, &input)?;
-    // Trace shows all that a program did, so the file is private, as perf's is.
-    let file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path);
-    let file = file.context(format_args!("create {path:?}"))?;
-
+    let old = name_for_existing(path, &input)?;
     let folder = path.with_file_name(".");
-    let repaired = repair(reader, &file, &folder).map_err(|error| {
+    // Trace shows all that a program did, so the file is private, as perf's is.
+    let draft = NamedTempFile::with_prefix_in("repairing-", &folder);
+    let draft = draft.context(format_args!("create {path:?}"))?;
+
+    let repaired = match repair(reader, draft.as_file(), &folder) {
+        Ok(repaired) => repaired,
         // A stream cannot be read again, so what has been saved of it stays.
-        if error.kind() == ErrorKind::Io && !input.is_file() {
+        Err(error) if error.kind() == ErrorKind::Io && !input.is_file() => {
+            put_in_place(draft, path, old)?;
             let message = format!("{error}; {path:?} holds the start, and can be repaired");
-            return Error::new(ErrorKind::Io, message);
+            return Err(Error::new(ErrorKind::Io, message));
         }
-        let _ = old.map_or_else(|| fs::remove_file(path), |old| fs::rename(old, path));
-        error
-    })?;
-    (file.set_len(repaired.file_bytes)).context(format_args!("finish {path:?}"))?;
+        Err(error) => return Err(error),
+    };
+    (draft.as_file().set_len(repaired.file_bytes)).context(format_args!("finish {path:?}"))?;
+    put_in_place(draft, path, old)?;
     print(|out| match args.json {
         true => write_json(out, &repaired),
         false => write_text(out, path, &repaired),
@@ -58,8 +59,19 @@ pub(super) fn run(args: Args) -> Result<u8> {
     Ok(0)
 }
 
-/// Renames a file at `path` to `path.old`, unless that would harm the `input`.
-fn set_aside(path: &Path, input: &Metadata) -> Result<Option<PathBuf>> {
+fn put_in_place(draft: NamedTempFile, path: &Path, old: Option<PathBuf>) -> Result<()> {
+    let (_, draft) = draft
+        .keep()
+        .map_err(io::Error::from)
+        .context("keep the repaired file")?;
+    let renamed = old
+        .map_or(Ok(()), |old| fs::rename(path, old))
+        .and_then(|()| fs::rename(&draft, path));
+    renamed.context(format_args!("put {draft:?} in place of {path:?}"))
+}
+
+/// Where a file at `path` will go: `path.old`, unless that would harm the `input`.
+fn name_for_existing(path: &Path, input: &Metadata) -> Result<Option<PathBuf>> {
     let existing = fs::metadata(path).ok();
     if path == Path::new("-")
         || existing
@@ -82,7 +94,6 @@ fn set_aside(path: &Path, input: &Metadata) -> Result<Option<PathBuf>> {
             )));
         }
     }
-    fs::rename(path, &old).context(format_args!("rename {path:?} to {old:?}"))?;
     Ok(Some(old))
 }
 

@@ -4,15 +4,17 @@ use aux_core::Driver;
 use serde::{Serialize, Serializer};
 
 use crate::attr::{Attr, flag};
-use crate::diagnosis::{self, Platform, Privilege};
+use crate::diagnosis::{self, Platform};
 use crate::plan::{Machine, Memlock, RingSizes};
 use crate::pmu::Sysfs;
+use crate::privilege::{Privilege, under_seccomp};
 use crate::sys::event::Event;
 
 #[derive(Serialize)]
 pub(super) struct System {
     pub program_version: &'static str,
     pub kernel: String,
+    #[serde(rename = "arch")]
     pub architecture: String,
     /// Its name on x86, and the first CPU's MIDR on Arm.
     pub cpu: Option<String>,
@@ -26,7 +28,7 @@ pub(super) struct System {
 impl System {
     pub fn read(sysfs: &Sysfs, machine: &Machine, platform: &Platform) -> Self {
         let names = rustix::system::uname();
-        let cpuinfo = diagnosis::proc().text("cpuinfo").unwrap_or_default();
+        let cpuinfo = Sysfs::proc().text("cpuinfo").unwrap_or_default();
         let model = cpuinfo.lines().find_map(|line| {
             let (_, name) = line.strip_prefix("model name")?.split_once(':')?;
             Some(name.trim().to_owned())
@@ -69,7 +71,7 @@ impl Access {
         Self {
             perf_event_paranoid: paranoid,
             cap_perfmon: capable,
-            seccomp: diagnosis::under_seccomp(),
+            seccomp: under_seccomp(),
             user_space_refusal: refusal(false, None),
             kernel_refusal: refusal(true, None),
             whole_cpu_refusal: refusal(false, Some(first_cpu)),
@@ -118,6 +120,7 @@ impl Memory {
 pub(super) struct Pmu {
     pub name: String,
     /// `None` for every CPU.
+    #[serde(rename = "cpu_list")]
     pub cpus: Option<String>,
     pub address_filters: u64,
     pub terms: Vec<String>,

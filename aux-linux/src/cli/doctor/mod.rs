@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use self::facts::{Access, Memory, Pmu, System};
 use self::trial::Trial;
+use super::output::{print, write_json};
 use crate::Result;
 use crate::diagnosis::{self, Platform};
-use crate::error::Context;
 use crate::plan::Machine;
 use crate::pmu::{self, Sysfs};
 use crate::record::hold::kernel_can_hold;
@@ -33,7 +33,6 @@ pub(super) struct Args {
 
 #[derive(Serialize)]
 struct Findings {
-    version: u32,
     system: System,
     access: Access,
     memory: Memory,
@@ -53,10 +52,7 @@ pub(super) fn run(args: &Args) -> Result<u8> {
         return Ok(0);
     }
     let sysfs = Sysfs::root();
-    let (machine, platform) = (
-        Machine::current()?,
-        Platform::read(&sysfs, &diagnosis::proc()),
-    );
+    let (machine, platform) = (Machine::current()?, Platform::read(&sysfs, &Sysfs::proc()));
     let pmus = pmu::discover(&sysfs).into_iter();
     let pmus: Vec<_> = pmus.map(|name| Pmu::read(&sysfs, name)).collect();
     let access = Access::probe(&sysfs);
@@ -66,7 +62,6 @@ pub(super) fn run(args: &Args) -> Result<u8> {
     };
     let passed = trials.iter().find(|trial| trial.problem.is_none());
     let findings = Findings {
-        version: 1,
         system: System::read(&sysfs, &machine, &platform),
         memory: Memory::plan(&machine),
         kernel_can_hold: access.user_space_refusal.is_none().then(kernel_can_hold),
@@ -80,9 +75,9 @@ pub(super) fn run(args: &Args) -> Result<u8> {
         },
         trials,
     };
-    super::print(&match args.json {
-        true => serde_json::to_string_pretty(&findings).context("write JSON")? + "\n",
-        false => words::table(&findings, &platform),
+    print(|out| match args.json {
+        true => write_json(out, &findings),
+        false => out.write_all(words::table(&findings, &platform).as_bytes()),
     })?;
     Ok(if findings.works { 0 } else { EXIT_CANNOT_TRACE })
 }

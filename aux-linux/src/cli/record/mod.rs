@@ -10,7 +10,8 @@ use std::os::unix::process::ExitStatusExt;
 pub(super) use args::{Args, attach_snapshot_value};
 
 use self::report::Destination;
-use super::{EXIT_FAILURE, EXIT_LOSS, say};
+use super::output::say;
+use super::{EXIT_FAILURE, EXIT_LOSS};
 use crate::Result;
 use crate::pipeline::Progress;
 use crate::plan::Bytes;
@@ -33,7 +34,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         say(&words::summary(&summary, &options));
     }
     if speaks || summary.chunks() == 0 {
-        summary.stored.notes.iter().for_each(|note| say(note));
+        summary.notes().iter().for_each(|note| say(note));
     }
     if let Some(failure) = summary.failure() {
         say(&format!("the recording failed: {failure}"));

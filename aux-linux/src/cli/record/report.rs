@@ -1,20 +1,21 @@
 //! `--report`: the summary and the ledger as JSON.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use aux_core::GapKind;
+use rustix::stdio::{stderr, stdout};
 use serde::{Serialize, Serializer};
 
+use crate::cli::output::write_json;
 use crate::pipeline::is_standard_output;
 use crate::record::Summary;
 use crate::{Error, Result};
 
 #[derive(Serialize)]
 struct Report<'a> {
-    version: u32,
     event: &'a str,
     software: bool,
     exit_status: u8,
@@ -37,6 +38,7 @@ struct Report<'a> {
     #[serde(serialize_with = "counts")]
     counts: &'a Summary,
     gaps: Vec<Gap>,
+    unlisted_gaps: u64,
     notes: &'a [String],
 }
 
@@ -45,7 +47,7 @@ struct Gap {
     kind: &'static str,
     cpu: Option<u32>,
     position: u64,
-    time_ns: u64,
+    elapsed_ns: u64,
     amount: u64,
 }
 
@@ -60,29 +62,49 @@ fn counts<S: Serializer>(summary: &Summary, serializer: S) -> Result<S::Ok, S::E
 /// The report's file: found wanting before the run, but changed only after it.
 pub(super) struct Destination<'a> {
     file: File,
+    /// Whether it is one of our standard streams, whose earlier contents stay.
+    shared: bool,
     /// Its path, if we made it and it is still empty.
     unused: Option<&'a Path>,
 }
 
+/// Which file a path leads to, with `-` for standard output. A terminal or `/dev/null` is none.
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    let file = match is_standard_output(path) {
+        true => fs::metadata("/dev/stdout"),
+        false => fs::metadata(path),
+    };
+    let file = file
+        .ok()
+        .filter(|file| !file.file_type().is_char_device())?;
+    Some((file.dev(), file.ino()))
+}
+
 impl<'a> Destination<'a> {
     pub fn open(path: &'a Path, recording: &Path) -> Result<Self> {
-        let unused = Some(path).filter(|path| path.symlink_metadata().is_err());
-        let mut options = File::options();
-        let file = options.write(true).create(true).truncate(false).open(path);
+        let is = |other: &Path| identity(path).is_some() && identity(path) == identity(other);
+        let stream = match is_standard_output(path) || is("-".as_ref()) {
+            true => Some(stdout()),
+            false => is("/dev/stderr".as_ref()).then(stderr),
+        };
+        let unused = Some(path).filter(|path| stream.is_none() && path.symlink_metadata().is_err());
+        let file = match stream {
+            Some(stream) => stream.try_clone_to_owned().map(File::from),
+            None => File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(path),
+        };
         let file = file.map_err(|cause| {
             Error::usage(format!("cannot write the report to {path:?}: {cause}"))
         })?;
-        let destination = Self { file, unused };
-        let recording = match is_standard_output(recording) {
-            true => Path::new("/dev/stdout"),
-            false => recording,
+        let destination = Self {
+            file,
+            shared: stream.is_some(),
+            unused,
         };
-        let identity = |path: &Path| {
-            let file = path.metadata().ok();
-            file.filter(|file| !file.file_type().is_char_device())
-                .map(|file| (file.dev(), file.ino()))
-        };
-        if identity(path).is_some() && identity(path) == identity(recording) {
+        if is(recording) {
             return Err(Error::usage(format!(
                 "--report {path:?} is where the recording goes; give each its own file"
             )));
@@ -91,32 +113,35 @@ impl<'a> Destination<'a> {
     }
 
     pub fn write(mut self, summary: &Summary, exit_status: u8) -> io::Result<()> {
-        let text = json(summary, exit_status)? + "\n";
         self.unused = None;
-        // A pipe or a terminal has no length to set.
-        let _ = self.file.set_len(0);
-        self.file.write_all(text.as_bytes())
+        if !self.shared {
+            // A FIFO or a device has no length to set.
+            let _ = self.file.set_len(0);
+        }
+        let mut out = BufWriter::new(&self.file);
+        write_json(&mut out, &report(summary, exit_status))?;
+        out.flush()
     }
 }
 
 impl Drop for Destination<'_> {
     fn drop(&mut self) {
-        let _ = self.unused.map(std::fs::remove_file);
+        let _ = self.unused.map(fs::remove_file);
     }
 }
 
-fn json(summary: &Summary, exit_status: u8) -> serde_json::Result<String> {
+fn report(summary: &Summary, exit_status: u8) -> Report<'_> {
     let (stored, hardware) = (&summary.stored, summary.hardware.as_ref());
     let held = hardware.and_then(|hardware| hardware.held);
     let gap = |gap: &aux_core::Gap| Gap {
         kind: gap.kind.name(),
         cpu: gap.cpu,
         position: gap.position.0,
-        time_ns: gap.time,
+        elapsed_ns: gap.time,
         amount: gap.amount,
     };
-    let report = Report {
-        version: 1,
+    let all_gaps: u64 = GapKind::ALL.iter().map(|&kind| summary.count(kind)).sum();
+    Report {
         event: &summary.event,
         software: hardware.is_none(),
         exit_status,
@@ -138,7 +163,7 @@ fn json(summary: &Summary, exit_status: u8) -> serde_json::Result<String> {
         losses: summary.losses(),
         counts: summary,
         gaps: summary.gaps().iter().map(gap).collect(),
+        unlisted_gaps: all_gaps - summary.gaps().len() as u64,
         notes: &stored.notes,
-    };
-    serde_json::to_string_pretty(&report)
+    }
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use aux_core::{Driver, GapKind};
 
+use crate::cli::output::counted;
 use crate::plan::Bytes;
 use crate::record::{Hardware, Options, Summary, Target};
 
@@ -18,15 +19,15 @@ pub(super) fn summary(summary: &Summary, options: &Options) -> String {
         options.output.output,
         Bytes(stored.trace_bytes),
         summary.event.escape_debug(),
-        counted(stored.chunks, "chunk", "chunks"),
+        counted(stored.chunks, "chunk"),
         match summary.losses() {
             0 => "no ring loss".into(),
-            losses => counted(losses, "loss", "losses"),
+            losses => counted(losses, "loss"),
         }
     );
     let mut line = |line: &str| _ = write!(text, "\n  {line}");
     if let Some(snapshots) = hardware.and_then(|hardware| hardware.snapshots) {
-        line(&counted(snapshots, "snapshot", "snapshots"));
+        line(&counted(snapshots, "snapshot"));
     }
     if let Some((held, _)) = hardware.and_then(|hardware| hardware.held) {
         line(&format!(
@@ -56,10 +57,6 @@ pub(super) fn summary(summary: &Summary, options: &Options) -> String {
         line(&format!("stopped at the size limit of {}", Bytes(limit)));
     }
     text
-}
-
-fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 fn gaps(kind: GapKind, amount: u64) -> String {

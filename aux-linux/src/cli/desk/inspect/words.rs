@@ -1,19 +1,13 @@
-//! `aux-linux inspect`.
+//! A survey, for people.
 
 use std::io::{self, Write};
-use std::num::NonZeroU64;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use aux_core::{Gap, GapKind, Ledger};
-use serde::Serialize;
+use aux_core::GapKind;
 
-use super::{counted, open, print, write_json};
-use crate::Result;
-use crate::cli::EXIT_LOSS;
+use crate::cli::output::counted;
 use crate::desk::survey::{READER_DELAY, Ring, Survey};
 use crate::desk::timeline::{Cell, Timeline};
-use crate::desk::{Flaw, RingId};
 use crate::plan::Bytes;
 
 /// The kinds of gap that a file can tell apart, with their marks in the timeline.
@@ -30,40 +24,13 @@ const LEVELS: [char; 5] = ['.', ':', '=', '*', '#'];
 /// The gaps that a person is shown. JSON has the rest.
 const GAPS_SHOWN: usize = 20;
 
-/// Say whether a recording's trace is whole, and where it is not.
-#[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  aux-linux inspect perf.data
-  aux-linux inspect --strict --json perf.data > report.json
-  zstd -dc trace.zst | aux-linux inspect -")]
-pub(in crate::cli) struct Args {
-    /// A perf.data file or pipe stream; - for standard input
-    file: PathBuf,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    /// Exit with status 123 unless the trace is whole
-    #[arg(long)]
-    strict: bool,
-}
-
-pub(super) fn run(args: Args) -> Result<u8> {
-    let survey = Survey::take(open(&args.file)?.0)?;
-    print(|out| match args.json {
-        true => write_json(out, &Report::new(&survey)),
-        false => write_text(out, &survey),
-    })?;
-    Ok(if args.strict && !survey.is_whole() {
-        EXIT_LOSS
-    } else {
-        0
-    })
-}
-
-fn write_text(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
+pub(super) fn write_text(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
     let config = survey.attr.map_or(0, |attr| attr.config);
-    let mode = if survey.snapshot { ", snapshots" } else { "" };
+    let mode = match (survey.snapshot, survey.software) {
+        (true, _) => ", snapshots",
+        (_, true) => ", made in software by step//",
+        _ => "",
+    };
     writeln!(out, "event    {} (config {config:#x}){mode}", survey.event)?;
     for (label, text) in [
         ("filter", &survey.filter),
@@ -218,6 +185,10 @@ fn write_verdict(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
             )?,
             None => writeln!(out, "  The records give no rate. Try -m ,{size} or more.")?,
         }
+        writeln!(
+            out,
+            "  The file does not give the ring's size; go above the one that you used."
+        )?;
     }
     if let count @ 1.. = totals.count(GapKind::Partial) {
         let segments = counted(count, "partial segment");
@@ -246,114 +217,4 @@ fn write_verdict(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
         writeln!(out, "  `aux-linux repair` makes a sound file of the rest.")?;
     }
     Ok(())
-}
-
-#[derive(Serialize)]
-struct Report<'a> {
-    pmu: &'a str,
-    event: &'a str,
-    /// In hexadecimal, since many JSON readers round 64-bit numbers.
-    config: Option<[String; 3]>,
-    filter: &'a Option<String>,
-    arch: &'a Option<String>,
-    cpuid: &'a Option<String>,
-    format: &'a str,
-    snapshot: bool,
-    whole: bool,
-    #[serde(flatten)]
-    counts: Counts,
-    suggested_aux_bytes: Option<u64>,
-    rings: Vec<RingReport>,
-    gaps: Vec<GapReport>,
-    unlisted_gaps: u64,
-    flaws: &'a [Flaw],
-}
-
-#[derive(Serialize)]
-struct Counts {
-    chunks: u64,
-    trace_bytes: u64,
-    aux_records: u64,
-    announced_bytes: u64,
-    missing_bytes: u64,
-    truncated: u64,
-    partial: u64,
-    collisions: u64,
-    lost_records: u64,
-}
-
-#[derive(Serialize)]
-struct RingReport {
-    #[serde(flatten)]
-    ring: RingId,
-    #[serde(flatten)]
-    counts: Counts,
-    bytes_per_second: Option<NonZeroU64>,
-}
-
-#[derive(Serialize)]
-struct GapReport {
-    kind: &'static str,
-    #[serde(flatten)]
-    ring: RingId,
-    position: u64,
-    time_ns: Option<NonZeroU64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    records: Option<NonZeroU64>,
-}
-
-impl Counts {
-    fn new(total: impl Fn(fn(&Ring) -> u64) -> u64, gaps: &Ledger<0>) -> Self {
-        Self {
-            chunks: total(|ring| ring.chunks),
-            trace_bytes: total(|ring| ring.trace_bytes),
-            aux_records: total(|ring| ring.aux_records),
-            announced_bytes: total(|ring| ring.announced_bytes),
-            missing_bytes: total(|ring| ring.missing_bytes),
-            truncated: gaps.count(GapKind::Truncated),
-            partial: gaps.count(GapKind::Partial),
-            collisions: gaps.count(GapKind::Collision),
-            lost_records: gaps.amount(GapKind::LostRecords),
-        }
-    }
-}
-
-impl<'a> Report<'a> {
-    fn new(survey: &'a Survey) -> Self {
-        let ring_report = |(&id, ring): (_, &Ring)| RingReport {
-            ring: id,
-            counts: Counts::new(|field| field(ring), &ring.totals),
-            bytes_per_second: ring.rate(),
-        };
-        let gap_report = |&(ring, gap): &(RingId, Gap)| GapReport {
-            kind: gap.kind.name(),
-            ring,
-            position: gap.position.0,
-            time_ns: NonZeroU64::new(gap.time),
-            records: NonZeroU64::new(gap.amount),
-        };
-        let all_gaps: u64 = MARKS
-            .iter()
-            .map(|&(kind, _)| survey.totals.count(kind))
-            .sum();
-        Self {
-            pmu: survey.pmu,
-            event: &survey.event,
-            config: (survey.attr).map(|attr| {
-                [attr.config, attr.config1, attr.config2].map(|word| format!("{word:#x}"))
-            }),
-            filter: &survey.filter,
-            arch: &survey.arch,
-            cpuid: &survey.cpuid,
-            format: if survey.is_pipe { "pipe" } else { "file" },
-            snapshot: survey.snapshot,
-            whole: survey.is_whole(),
-            counts: Counts::new(|field| survey.total(field), &survey.totals),
-            suggested_aux_bytes: survey.advice().map(|advice| advice.aux_bytes),
-            rings: survey.rings.iter().map(ring_report).collect(),
-            gaps: survey.gaps.iter().map(gap_report).collect(),
-            unlisted_gaps: all_gaps - survey.gaps.len() as u64,
-            flaws: &survey.flaws,
-        }
-    }
 }
