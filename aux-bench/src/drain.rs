@@ -160,7 +160,7 @@ fn write_like_perf(output: &Path, ring_bytes: usize) -> Duration {
     })
 }
 
-fn cpu_to_disk() {
+pub fn cpu_to_disk() {
     let folder = tempfile::tempdir_in(host::root().join("target")).unwrap();
     let path = folder.path().join("perf.data");
     let cost = |write: &dyn Fn() -> Duration| {
@@ -269,5 +269,4 @@ fn scaling() {
 pub fn run() {
     scaling();
     copy_rate();
-    cpu_to_disk();
 }

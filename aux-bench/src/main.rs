@@ -15,6 +15,7 @@ use std::process::ExitCode;
 const SUITES: &[(&str, fn())] = &[
     ("lab", lab::run),
     ("drain", drain::run),
+    ("disk", drain::cpu_to_disk),
     ("ring", ring::run),
     ("data-ring", data_ring::run),
     ("desk", desk::run),

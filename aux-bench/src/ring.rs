@@ -51,9 +51,9 @@ fn rtrb_alone() -> f64 {
 }
 
 /// Nanoseconds for each piece that `put`, on another core, hands to `take`. Both say how many bytes they moved.
-fn across_cores(mut put: impl FnMut() -> usize + Send, mut take: impl FnMut() -> usize) -> f64 {
+fn across_cores(put: impl FnMut() -> usize + Send, mut take: impl FnMut() -> usize) -> f64 {
     let total = RING * LAPS;
-    let until_done = |step: &mut dyn FnMut() -> usize| {
+    let until_done = move |step: &mut dyn FnMut() -> usize| {
         let mut moved = 0;
         while moved < total {
             moved += step();
@@ -61,7 +61,8 @@ fn across_cores(mut put: impl FnMut() -> usize + Send, mut take: impl FnMut() ->
     };
     let started = Instant::now();
     std::thread::scope(|scope| {
-        scope.spawn(|| until_done(&mut put));
+        // Moved to that thread's stack, or the two ends would share a cache line.
+        scope.spawn(move || until_done(&mut { put }));
         until_done(&mut take);
     });
     started.elapsed().as_nanos() as f64 / (total / PIECE) as f64
@@ -71,14 +72,13 @@ fn ours_across() -> f64 {
     let mut memory = vec![0; RING];
     let mut ring: Ring = Ring::new(&mut memory).unwrap();
     let (mut producer, mut consumer) = ring.split();
-    let put = || {
+    let mut put = move || {
         let mut segment = producer.begin_for(PIECE).ok()?;
         let written = segment.write(0, &[0; PIECE]);
         segment.end(written, AuxFlags::NONE).ok().map(|_| written)
     };
-    let mut put = put;
     across_cores(
-        || put().unwrap_or(0),
+        move || put().unwrap_or(0),
         || {
             let grant = consumer.grant().unwrap();
             let [first, second] = black_box(grant.slices());
@@ -92,7 +92,7 @@ fn ours_across() -> f64 {
 fn rtrb_across() -> f64 {
     let (mut producer, mut consumer) = rtrb::RingBuffer::<u8>::new(RING);
     across_cores(
-        || {
+        move || {
             producer
                 .write_chunk(PIECE)
                 .map_or(0, |chunk| (chunk.commit_all(), PIECE).1)

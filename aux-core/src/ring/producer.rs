@@ -183,6 +183,15 @@ impl<C: Counter> Segment<'_, '_, C> {
     /// Copies as much of `bytes` as fits to `offset` bytes into the segment, and says how much.
     #[inline]
     pub fn write(&mut self, mut offset: usize, bytes: &[u8]) -> usize {
+        // The usual case, in which a length that the caller fixes needs no call to memcpy.
+        let [first, _] = self.slices();
+        if let Some(to) = first
+            .get_mut(offset..)
+            .and_then(|room| room.get_mut(..bytes.len()))
+        {
+            to.copy_from_slice(bytes);
+            return bytes.len();
+        }
         let mut rest = bytes;
         for span in self.slices() {
             let skipped = offset.min(span.len());

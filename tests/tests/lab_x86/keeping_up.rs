@@ -119,14 +119,18 @@ fn a_recorder_that_traces_itself_does_not_starve_the_machine() {
     let mut guest = COUNTED.guest("rate=2000000000");
     // Left on, the kernel's own throttle would let the command through.
     let limit = "/proc/sys/kernel/sched_rt_runtime_us";
-    let record = "aux-linux record -a -e intel_pt// -m,32K --report - -o /dev/null -- spin 5";
+    let record =
+        "aux-linux record -a -e intel_pt// -m,32K --staging 256M --report - -o /dev/null -- spin 5";
     // In a user namespace of its own, root has only what `ulimit -r` grants.
     let by_limit = "echo -1 >/proc/sys/kernel/perf_event_paranoid; ulimit -r 1; unshare -U";
     for privilege in ["", by_limit] {
         let script =
             format!("echo -1 >{limit}; {privilege} {record}; status=$?; echo 950000 >{limit}");
         let report = guest.root(&format!("{script}; exit $status")).ok().stdout;
-        assert!(report.contains(r#""real_time": true"#), "{report}");
+        // A drain that kept real time would starve its own writer too.
+        for fact in [r#""real_time": true"#, r#""staging_filled": false"#] {
+            assert!(report.contains(fact), "{report}");
+        }
     }
     assert!(guest.counters().written > 0);
 }
