@@ -107,19 +107,32 @@ impl<'a, C: Counter> Consumer<'a, C> {
     pub fn skip_to_head(&mut self) -> Position {
         let head = self.shared.head.observe();
         self.seen = self.read.advance(self.shared.distance(self.read, head));
-        self.release_to(self.seen);
+        self.read = self.seen;
+        // The head may have gone back, so only the distances to it can be compared.
+        if self.read.since(self.aligned_tail()) < self.used() {
+            self.publish_tail();
+        }
         self.read
     }
 
     #[inline]
     fn release_to(&mut self, read: Position) {
         self.read = read;
-        let tail = Position(read.0 & self.tail_mask);
         // A ring that began unaligned must not have its tail rounded back past the start.
-        if read.since(tail) < read.since(self.published) {
-            self.published = tail;
-            self.shared.tail.publish(tail.0);
+        if self.aligned_tail().since(self.published).cast_signed() > 0 {
+            self.publish_tail();
         }
+    }
+
+    #[inline]
+    fn aligned_tail(&self) -> Position {
+        Position(self.read.0 & self.tail_mask)
+    }
+
+    #[inline]
+    fn publish_tail(&mut self) {
+        self.published = self.aligned_tail();
+        self.shared.tail.publish(self.published.0);
     }
 }
 
