@@ -373,8 +373,20 @@ fn undisturbed_pattern(guest: &mut Guest, watermark: u64) -> Option<Pattern> {
 }
 
 fn pattern_of_the_module(guest: &mut Guest, watermark: u64) -> Pattern {
-    let mut tries = (0..10).filter_map(|_| undisturbed_pattern(guest, watermark));
-    tries.next().expect("the task never kept its CPU")
+    // A busy host stretches a run past the 950 ms that a real-time task may have its CPU for.
+    let limit = "/proc/sys/kernel/sched_rt";
+    guest
+        .root(&format!(
+            "echo 10000000 >{limit}_period_us && echo 9500000 >{limit}_runtime_us"
+        ))
+        .ok();
+    let pattern = (0..10).find_map(|_| undisturbed_pattern(guest, watermark));
+    guest
+        .root(&format!(
+            "echo 950000 >{limit}_runtime_us && echo 1000000 >{limit}_period_us"
+        ))
+        .ok();
+    pattern.expect("the task never kept its CPU")
 }
 
 #[test]
