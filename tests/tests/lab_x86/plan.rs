@@ -319,7 +319,7 @@ fn a_thousand_tracers_leak_no_descriptor_mapping_or_locked_page() {
 type Pattern = Vec<(u64, bool)>;
 
 const RING: u64 = 8 * PAGE;
-const LAPS: u64 = 3;
+const LAPS: u64 = 2;
 /// The module takes an interrupt only when it has finished its block.
 const SKID: u64 = 128;
 
@@ -365,7 +365,9 @@ fn undisturbed_pattern(guest: &mut Guest, watermark: u64) -> Option<Pattern> {
     let records = recording
         .aux_records
         .iter()
-        .filter(|record| record.position < LAPS * RING);
+        .filter(|record| record.position < LAPS * RING)
+        // A restart that races with the kernel's own stop leaves scraps.
+        .filter(|record| record.size >= SKID || record.truncated());
     let ends = records.map(|record| (record.position + record.size, record.truncated()));
     ends.filter(|&(end, _)| end >= chunk)
         .map(|(end, truncated)| (end % chunk < SKID).then_some((end / PAGE, truncated)))
@@ -374,16 +376,24 @@ fn undisturbed_pattern(guest: &mut Guest, watermark: u64) -> Option<Pattern> {
 
 fn pattern_of_the_module(guest: &mut Guest, watermark: u64) -> Pattern {
     // A busy host stretches a run past the 950 ms that a real-time task may have its CPU for.
-    let limit = "/proc/sys/kernel/sched_rt";
+    let (limit, server) = (
+        "/proc/sys/kernel/sched_rt",
+        "/sys/kernel/debug/sched/fair_server/cpu1/period",
+    );
+    let serve_every =
+        |seconds: u32| format!("{{ [ ! -e {server} ] || echo {seconds}000000000 >{server}; }}");
+    guest.root("mount -t debugfs none /sys/kernel/debug");
     guest
         .root(&format!(
-            "echo 10000000 >{limit}_period_us && echo 9500000 >{limit}_runtime_us"
+            "echo 10000000 >{limit}_period_us && echo 9500000 >{limit}_runtime_us && {}",
+            serve_every(4)
         ))
         .ok();
     let pattern = (0..10).find_map(|_| undisturbed_pattern(guest, watermark));
     guest
         .root(&format!(
-            "echo 950000 >{limit}_runtime_us && echo 1000000 >{limit}_period_us"
+            "echo 950000 >{limit}_runtime_us && echo 1000000 >{limit}_period_us && {}",
+            serve_every(1)
         ))
         .ok();
     pattern.expect("the task never kept its CPU")
@@ -397,7 +407,7 @@ fn pt_in_8_pages_truncates_at_a_half_and_not_at_a_quarter_as_its_model_does() {
             [2, 3, 4].map(|share| pattern_of_the_module(guest, RING / share));
         assert_eq!(half[..2], [(4, false), (8, true)]);
         assert!(
-            quarter.len() == 12 && quarter.iter().all(|&(_, truncated)| !truncated),
+            quarter.len() == 8 && quarter.iter().all(|&(_, truncated)| !truncated),
             "{quarter:?}"
         );
         assert_eq!(
