@@ -376,26 +376,15 @@ fn undisturbed_pattern(guest: &mut Guest, watermark: u64) -> Option<Pattern> {
 
 fn pattern_of_the_module(guest: &mut Guest, watermark: u64) -> Pattern {
     // A busy host stretches a run past the 950 ms that a real-time task may have its CPU for.
-    let (limit, server) = (
-        "/proc/sys/kernel/sched_rt",
-        "/sys/kernel/debug/sched/fair_server/cpu1/period",
-    );
-    let serve_every =
-        |seconds: u32| format!("{{ [ ! -e {server} ] || echo {seconds}000000000 >{server}; }}");
-    guest.root("mount -t debugfs none /sys/kernel/debug");
-    guest
-        .root(&format!(
-            "echo 10000000 >{limit}_period_us && echo 9500000 >{limit}_runtime_us && {}",
-            serve_every(4)
-        ))
-        .ok();
-    let pattern = (0..10).find_map(|_| undisturbed_pattern(guest, watermark));
-    guest
-        .root(&format!(
-            "echo 950000 >{limit}_runtime_us && echo 1000000 >{limit}_period_us && {}",
-            serve_every(1)
-        ))
-        .ok();
+    // Linux 6.1 lets that be raised; 6.12 has a limit of its own, and may refuse.
+    let limit = "/proc/sys/kernel/sched_rt";
+    guest.root(&format!(
+        "echo 10000000 >{limit}_period_us && echo 9500000 >{limit}_runtime_us"
+    ));
+    let pattern = (0..20).find_map(|_| undisturbed_pattern(guest, watermark));
+    guest.root(&format!(
+        "echo 950000 >{limit}_runtime_us; echo 1000000 >{limit}_period_us"
+    ));
     pattern.expect("the task never kept its CPU")
 }
 
