@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use aux_core::{Driver, GapKind};
+use aux_core::Driver;
 
 use super::control::Control;
+use super::emptiness::explain_emptiness;
 use super::flight::Flight;
 use super::hold::Hold;
 use super::open::Opener;
 use super::priority::Priority;
-use super::rings::{RingSet, sink_unusable};
+use super::rings::RingSet;
 use super::roles::{cpu_wide_switches, roles};
 use super::session::{Session, Surroundings};
 use super::slot::Slot;
@@ -24,7 +25,7 @@ use crate::pipeline::{self, Drain};
 use crate::plan::{Bytes, Machine, RingSizes};
 use crate::pmu::{self, Configured, Facts, Scope, Sysfs};
 use crate::sys::sched::has_one_cpu;
-use crate::{Error, ErrorKind, Result, filter, procfs};
+use crate::{Error, Result, filter, procfs};
 
 const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -186,7 +187,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     if per_cpu {
         summary.stored.notes.extend(subjects.latecomers(&sysfs));
     }
-    explain_emptiness(options, driver, &mut summary);
+    explain_emptiness(options, &configured, &mut summary);
     Ok(summary)
 }
 
@@ -353,33 +354,4 @@ fn final_snapshot(around: &Surroundings, rings: &mut RingSet) -> Result<()> {
         Some(snapshots) if snapshots.at_exit || snapshots.on_failure && failed => rings.snapshot(),
         _ => Ok(()),
     }
-}
-
-/// A recording with no trace is never a silent success.
-fn explain_emptiness(options: &Options, driver: Driver, summary: &mut Summary) {
-    let truncated = summary.count(GapKind::Truncated) > 0;
-    let snapshots = summary
-        .hardware
-        .as_ref()
-        .and_then(|hardware| hardware.snapshots);
-    let stored = &mut summary.stored;
-    if stored.chunks > 0 || stored.failure.is_some() {
-        return;
-    }
-    let innocent = match options.snapshot {
-        _ if truncated => return stored.failure = Some(sink_unusable()),
-        Some(wanted) if snapshots == Some(0) && wanted.on_failure => return,
-        Some(_) if snapshots == Some(0) => "no snapshot was asked for; send SIGUSR2, or use -Se",
-        _ if options.schedule.is_some() => "the target may not have run while tracing was on",
-        _ if !options.filters.is_empty() => "the address filter may match nothing that ran",
-        _ if options.target != Target::Command => "the target may not have run",
-        _ if driver == Driver::Spe => "the command may have been shorter than the sampling period",
-        _ if summary.ending != Ending::Finished => "the recording ended before the command ran",
-        _ => {
-            let message = "the event opened and the command ran, but no trace arrived: firmware or a hypervisor may forbid \
-                           tracing, or the command ran on CPUs with no path to a sink; `aux-linux doctor` may say more";
-            return stored.failure = Some(Error::new(ErrorKind::Io, message));
-        }
-    };
-    stored.notes.push(format!("no trace arrived: {innocent}"));
 }

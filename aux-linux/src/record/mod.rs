@@ -1,6 +1,7 @@
 //! Recording a command, running tasks or whole CPUs to a perf.data.
 
 mod control;
+mod emptiness;
 mod flight;
 mod hardware;
 pub(crate) mod hold;
