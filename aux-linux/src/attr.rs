@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The attr as of Linux 6.3, which added `config3`.
+/// The attr up to `config4`, which SPE's newest terms use.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
 )]
@@ -31,6 +31,7 @@ pub(crate) struct Attr {
     pub aux_action: u32,
     pub sig_data: u64,
     pub config3: u64,
+    pub config4: u64,
 }
 
 /// Bits of [`Attr::flags`].
@@ -62,6 +63,7 @@ pub(crate) mod flag {
     pub const CONTEXT_SWITCH: u64 = bit(26);
     pub const KSYMBOL: u64 = bit(29);
     pub const TEXT_POKE: u64 = bit(33);
+    pub const BUILD_ID: u64 = bit(34);
 }
 
 /// Bits of [`Attr::sample_type`].
@@ -78,7 +80,7 @@ pub(crate) mod sample {
 const TYPE_SOFTWARE: u32 = 1;
 const SOFTWARE_DUMMY: u64 = 9;
 const FORMAT_ID: u64 = 1 << 2;
-pub(crate) const FORMAT_LOST: u64 = 1 << 4;
+const FORMAT_LOST: u64 = 1 << 4;
 
 impl Attr {
     /// A disabled event of the PMU numbered `kind`, whose records say which event wrote them.
@@ -113,6 +115,18 @@ impl Attr {
         } else {
             self.flags & !flags
         };
+    }
+
+    /// This attr without the newest of the things that it asks for and can do without: the
+    /// count of lost records (Linux 6.0), build ids (5.12) and text patches (5.9).
+    pub fn for_older_kernel(mut self) -> Option<Self> {
+        if self.read_format & FORMAT_LOST != 0 {
+            self.read_format &= !FORMAT_LOST;
+        } else {
+            let optional = [flag::BUILD_ID, flag::TEXT_POKE];
+            self.set(optional.into_iter().find(|flag| self.has(*flag))?, false);
+        }
+        Some(self)
     }
 
     /// The length of the trailer that ends each of this event's records but samples.
@@ -169,6 +183,26 @@ mod tests {
     }
 
     #[test]
+    fn an_older_kernel_is_asked_for_one_thing_less_each_time() {
+        let mut newest = Attr::dummy();
+        newest.set(flag::MMAP2 | flag::BUILD_ID | flag::TEXT_POKE, true);
+        let attempts = std::iter::successors(Some(newest), |attr| attr.for_older_kernel());
+        let asked: Vec<_> = attempts
+            .map(|attr| (attr.read_format, attr.flags & !Attr::dummy().flags))
+            .collect();
+        let poking = flag::MMAP2 | flag::TEXT_POKE;
+        assert_eq!(
+            asked,
+            [
+                (FORMAT_ID | FORMAT_LOST, poking | flag::BUILD_ID),
+                (FORMAT_ID, poking | flag::BUILD_ID),
+                (FORMAT_ID, poking),
+                (FORMAT_ID, flag::MMAP2),
+            ]
+        );
+    }
+
+    #[test]
     fn flags_match_bindings_generated_from_the_kernel() {
         macro_rules! same {
             ($($ours:ident = $setter:ident),*) => {$(
@@ -195,7 +229,8 @@ mod tests {
             COMM_EXEC = set_comm_exec,
             CONTEXT_SWITCH = set_context_switch,
             KSYMBOL = set_ksymbol,
-            TEXT_POKE = set_text_poke
+            TEXT_POKE = set_text_poke,
+            BUILD_ID = set_build_id
         );
     }
 }

@@ -12,6 +12,30 @@ use crate::{Error, ErrorKind, cpus};
 
 const SECCOMP: &str = "a seccomp filter, such as a container's, blocks perf_event_open; allow that call, or add CAP_PERFMON to the container";
 
+const OLDEST_KERNEL: [u32; 2] = [5, 4];
+
+/// What to say if this kernel is older than we support. Vendors backport, so we try all the same.
+pub(crate) fn old_kernel() -> Option<String> {
+    let names = rustix::system::uname();
+    let release = names.release().to_str().ok()?;
+    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit());
+    let mut number = || numbers.next()?.parse::<u32>().ok();
+    let [major, minor] = OLDEST_KERNEL;
+    ([number()?, number()?] < OLDEST_KERNEL).then(|| {
+        format!(
+            "this kernel is {release}, and the oldest that aux-linux supports is {major}.{minor}"
+        )
+    })
+}
+
+/// A failure for which the kernel's age may be to blame.
+pub(crate) fn kernel_failure(kind: ErrorKind, mut message: String) -> Error {
+    if let Some(old) = old_kernel() {
+        message += &format!("\n  {old}");
+    }
+    Error::new(kind, message)
+}
+
 /// The error for a machine with no trace PMU at all.
 pub(crate) fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
     let mut message = match wanted {
@@ -24,7 +48,7 @@ pub(crate) fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
     if cfg!(all(feature = "step", target_arch = "x86_64")) {
         message += "\n  -e step// records a true trace in software instead, slowly";
     }
-    Error::new(ErrorKind::Unsupported, message)
+    kernel_failure(ErrorKind::Unsupported, message)
 }
 
 /// What decides whether a kernel can offer a trace PMU.
@@ -103,7 +127,7 @@ pub(crate) fn open_failed(
 ) -> Error {
     let (kind, why) = why_not_opened(errno, attr, tid);
     let place = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
-    Error::new(
+    kernel_failure(
         kind,
         format!("cannot open {name:?}{place}: {errno}\n  {why}"),
     )
@@ -186,7 +210,7 @@ pub(crate) fn map_failed(
         }
         _ => "",
     };
-    Some(Error::new(ErrorKind::Io, message))
+    Some(kernel_failure(ErrorKind::Io, message))
 }
 
 #[cfg(test)]

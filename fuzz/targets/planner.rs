@@ -157,6 +157,7 @@ fn plan(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()> 
     let least_aux = match driver {
         Driver::Etr => page.bytes(),
         Driver::IntelPt if overwrite => page.bytes(),
+        Driver::Trbe if !overwrite => 4 * page.bytes(),
         _ => 2 * page.bytes(),
     };
     let fits = |data: u64, aux: u64| {
@@ -166,9 +167,14 @@ fn plan(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()> 
         allowed && allocatable && bytes <= limits.memory_bytes.into()
     };
     let rounded = |bytes: u64| bytes.clamp(page.bytes(), 1 << 63).next_power_of_two();
+    let raised_to = if least_aux > 2 * page.bytes() {
+        least_aux
+    } else {
+        0
+    };
     let smallest = (
         data.map_or(page.bytes(), rounded),
-        aux.map_or(2 * page.bytes(), rounded),
+        aux.map_or(2 * page.bytes(), rounded).max(raised_to),
     );
     let possible = data != Some(0) && aux != Some(0) && fits(smallest.0, smallest.1);
 
@@ -180,7 +186,9 @@ fn plan(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()> 
             let chosen = (plan.data_bytes() as u64, plan.aux_bytes() as u64);
             assert!(possible && fits(chosen.0, chosen.1));
             assert!(data.is_none() || chosen.0 == smallest.0);
-            assert!(aux.is_none() || chosen.1 == smallest.1);
+            let ample =
+                Some(2 * raised_to).filter(|&ample| ample > smallest.1 && fits(smallest.0, ample));
+            assert!(aux.is_none() || chosen.1 == ample.unwrap_or(smallest.1));
             assert_eq!(plan.watermark_bytes().is_power_of_two(), !overwrite);
             assert!(u64::from(plan.watermark_bytes()) <= chosen.1);
         }
@@ -209,7 +217,9 @@ fn timing(input: &mut Unstructured, driver: Driver, page: PageSize) -> Result<()
     let allocatable = RingSize::min_aux(driver, page)..=RingSize::max_aux(page);
     let smallest = sizes.filter(|aux| allocatable.contains(aux)).find(|&aux| {
         let slack = Slack::new(driver, aux, Watermark::recommended(driver, aux));
-        u128::from(slack.bytes()) * 1_000_000_000 > u128::from(latency) * u128::from(rate.get())
+        (driver != Driver::Trbe || aux.pages() >= 8)
+            && u128::from(slack.bytes()) * 1_000_000_000
+                > u128::from(latency) * u128::from(rate.get())
     });
     assert_eq!(
         Slack::ring_for(driver, page, rate, Duration::from_nanos(latency)),

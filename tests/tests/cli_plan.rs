@@ -167,9 +167,50 @@ fn the_allocators_limits_hold_for_a_privileged_user_too() {
         json!({"limit": "max_data", "max_aux_bytes": 0}),
     );
     assert_fields(
-        &huge("--page-size 64K -m ,64K"),
+        &report("--cpus 1 --memlock unlimited --pmu spe --page-size 64K -m ,64K"),
         json!({"limit": "min_aux"}),
     );
+}
+
+#[test]
+fn a_watermark_under_the_drivers_floor_is_raised_and_so_is_a_ring_too_small_for_it() {
+    for (args, aux, watermark, raised) in [
+        (
+            "--pmu intel_pt -m ,64K --watermark 1K",
+            64,
+            4,
+            "watermark from 1 KiB to 4 KiB",
+        ),
+        (
+            "--pmu trbe -m ,64K --watermark 4K",
+            64,
+            8,
+            "watermark from 4 KiB to 8 KiB",
+        ),
+        (
+            "--pmu trbe -m ,16K",
+            32,
+            8,
+            "AUX ring from 16 KiB to 32 KiB",
+        ),
+        ("--pmu trbe -m ,1", 32, 8, "AUX ring from 4 KiB to 32 KiB"),
+        ("--pmu trbe -m ,32K", 32, 8, ""),
+        ("--pmu spe -m ,16K --watermark 1K", 16, 1, ""),
+    ] {
+        let report = report(&format!("{BOARD} {args} --rate 1M --latency 1ms"));
+        assert_fields(
+            &report,
+            json!({"fits": true, "aux_bytes": aux * KIB, "watermark_bytes": watermark * KIB}),
+        );
+        let notes = report["notes"].to_string();
+        assert_mentions(&notes, &[raised]);
+        assert_eq!(notes == "[]", raised.is_empty(), "{args}: {notes}");
+    }
+    let small = report(&format!(
+        "{BOARD} --pmu trbe -m ,32K --rate 1M --latency 1ms"
+    ));
+    assert_eq!(small["needed_aux_bytes"], 32 * KIB);
+    assert_eq!(small["predictions"].as_array().unwrap().len(), 2);
 }
 
 #[test]
@@ -177,7 +218,8 @@ fn allocation_order_and_interrupt_interval_are_shown_for_each_sink() {
     let phone = |args: &str| format!("{BOARD} --rings 1 -m ,8M --rate 100M {args}");
     let cases = [
         ("--pmu trbe", 9, json!(20_000_000)),
-        ("--pmu trbe --watermark 4K", 0, json!(39_062)),
+        ("--pmu trbe --watermark 8K", 1, json!(78_125)),
+        ("--pmu spe --watermark 4K", 0, json!(39_062)),
         ("--pmu etr", 3, Value::Null),
     ];
     for (args, order, interval) in cases {
@@ -226,7 +268,7 @@ fn a_watermark_is_a_size_or_a_share_and_a_hopeless_one_is_said() {
         ("25%", false),
         ("1/2", true),
         ("1/3", true),
-        ("1K", true),
+        ("5K", true),
     ] {
         let report = report(&format!(
             "{BOARD} --pmu intel_pt -m ,8 --watermark {watermark}"

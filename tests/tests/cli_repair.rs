@@ -122,3 +122,32 @@ fn an_earlier_output_is_kept() {
     desk.text("repair in -o out");
     assert_eq!(desk.read("out.old"), b"earlier");
 }
+
+#[test]
+fn an_spe_header_keeps_each_cpus_model() {
+    let (pmu, magic) = (8, 0x1010_1010_1010_1010);
+    let cpus = [
+        [magic, 0, 4, 0x410f_d0c0, pmu, 1024, 0],
+        [magic, 1, 4, 0x410f_d440, pmu + 1, 256, 0xaa],
+    ];
+    let header = |first: u64| [&[4, first, 4, pmu, 2], cpus.as_flattened()].concat();
+    let stored: Vec<u8> = header(pmu)
+        .iter()
+        .flat_map(|word| word.to_ne_bytes())
+        .collect();
+    // A newer perf's, and ours.
+    for first in [2, pmu] {
+        let desk = Desk::with(&Synthetic::new(&header(first)).trace(0, &[0; 8], 0).file());
+        let report = desk.json("repair in -o out");
+        assert_eq!(
+            kinds(&report, "changes").contains(&"header_version"),
+            first == 2
+        );
+        assert!(
+            desk.read("out")
+                .windows(stored.len())
+                .any(|bytes| bytes == stored)
+        );
+        assert_eq!(desk.json("inspect out")["pmu"], "arm_spe");
+    }
+}

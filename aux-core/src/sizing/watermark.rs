@@ -33,7 +33,21 @@ impl Watermark {
         }
     }
 
-    /// A quarter of the ring, and at least a page.
+    /// The least that `driver` works with.
+    ///
+    /// PT marks whole pages, and when the wakeup falls in the head's own it discards a lap.
+    /// TRBE's workaround for writes out of range gives up a run's last page, and pads over
+    /// any shorter run. Nothing tells us which cores have that workaround.
+    pub const fn floor(driver: Driver, page: PageSize) -> Self {
+        Self::saturating(page.bytes_in(match driver {
+            Driver::IntelPt => 1,
+            Driver::Trbe => 2,
+            Driver::Etr | Driver::Spe => 0,
+        }))
+    }
+
+    /// A quarter of the ring, and at least a page. In a small ring that may be under the
+    /// driver's [floor](Self::floor), and the ring is then too small.
     ///
     /// ETR gets at most eight pages. It has no interrupts to save, and a larger
     /// value only makes some kernels allocate in larger chunks.
@@ -137,8 +151,11 @@ impl Slack {
         let mut order = RingSize::min_aux(driver, page).order().get();
         while order <= RingSize::max_aux(page).order().get() {
             let aux = RingSize::of_order(PageOrder(order), page);
-            let slack = Self::new(driver, aux, Watermark::recommended(driver, aux)).bytes;
-            if (slack as u128).saturating_mul(NANOS_PER_SECOND) > needed {
+            let watermark = Watermark::recommended(driver, aux);
+            let slack = Self::new(driver, aux, watermark).bytes;
+            if (slack as u128).saturating_mul(NANOS_PER_SECOND) > needed
+                && watermark.bytes() >= Watermark::floor(driver, page).bytes()
+            {
                 return Some(aux);
             }
             order = order.saturating_add(1);

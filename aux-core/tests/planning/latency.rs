@@ -88,6 +88,7 @@ proptest! {
             prop_assert!(lossless(run(scenario(aux), Reader::Late, delay)));
         }
         let half = RingSize::at_most(aux.bytes() / 2, page).filter(|&half| half >= RingSize::min_aux(driver, page));
+        let half = half.filter(|&half| Watermark::recommended(driver, half) >= Watermark::floor(driver, page));
         prop_assert!(half.is_none_or(|half| slack(&scenario(half)).latency(rate) <= latency));
     }
 

@@ -37,7 +37,8 @@ pub(super) struct IntelPt {
 
 #[derive(Clone, Debug)]
 pub(super) struct Spe {
-    pub version: u64,
+    /// `None` if the first word is the PMU's type, which is all that perf 6.1 reads.
+    pub newer_version: Option<u64>,
     pub pmu_type: u32,
     /// The first CPU's MIDR, from version 2 on.
     pub midr: Option<u64>,
@@ -153,11 +154,11 @@ impl Spe {
         /// After a CPU's magic, number and parameter count.
         const MIDR: usize = 3;
         // Version 1 has no version word: its length tells it from the others.
-        let (version, pmu_type, midr) = match *words {
-            [pmu_type, _] => (1, pmu_type, None),
-            [version @ (2..), header_words, pmu_type, _, ..] => {
+        let (first, pmu_type, midr) = match *words {
+            [pmu_type, _] => (pmu_type, pmu_type, None),
+            [first @ (2..), header_words, pmu_type @ (2..), _, ..] => {
                 let first_cpu = words.get(header_words as usize..).unwrap_or_default();
-                (version, pmu_type, first_cpu.get(MIDR).copied())
+                (first, pmu_type, first_cpu.get(MIDR).copied())
             }
             _ => {
                 return Err(format!(
@@ -166,10 +167,9 @@ impl Spe {
                 ));
             }
         };
-        let pmu_type = pmu_type as u32;
         Ok(Self {
-            version,
-            pmu_type,
+            newer_version: (first != pmu_type).then_some(first),
+            pmu_type: pmu_type as u32,
             midr,
         })
     }

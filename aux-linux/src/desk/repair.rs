@@ -18,11 +18,9 @@ use super::reader::{Item, Recording};
 use super::{Flaw, Reader, RingId, features};
 use crate::Result;
 use crate::error::Context;
-use crate::perfdata::encode::{feature_table, file_start, push_record, string};
+use crate::perfdata::encode::{feature_table, file_start, string};
 use crate::perfdata::index::Index;
-use crate::perfdata::layout::{
-    Auxtrace, FileHeader, STORED_ATTR_SIZE, auxtrace_type, feature, kind,
-};
+use crate::perfdata::layout::{Auxtrace, FileHeader, STORED_ATTR_SIZE, feature, kind};
 use crate::plan::Bytes;
 use crate::pmu::cs_etm::STORED_VERSION;
 
@@ -187,21 +185,14 @@ impl<W: Write + Seek> Rewrite<W> {
                 set_word(&mut record, 0, STORED_VERSION);
                 Some(("CoreSight", etm.version))
             }
-            Some(Info::Spe(spe)) if spe.version > 1 => {
-                let (kind, words) = ([auxtrace_type::ARM_SPE, 0], [spe.pmu_type.into(), 0u64]);
-                record.clear();
-                push_record(
-                    &mut record,
-                    kind::AUXTRACE_INFO,
-                    0,
-                    &[kind.as_bytes(), words.as_bytes()],
-                );
-                Some(("SPE", spe.version))
-            }
+            Some(Info::Spe(spe)) => spe.newer_version.map(|version| {
+                set_word(&mut record, 0, spe.pmu_type.into());
+                ("SPE", version)
+            }),
             _ => None,
         };
         if let Some((pmu, version)) = newer {
-            let detail = format!("rewrote the {pmu} header of version {version} as version 1");
+            let detail = format!("rewrote the {pmu} header of version {version} for perf 6.1");
             self.changed("header_version", detail);
         }
         let offset = self.len;

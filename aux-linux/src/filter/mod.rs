@@ -14,7 +14,7 @@ use syntax::{Action, Choice, Filter, Place};
 
 use self::symbols::Symbol;
 use crate::attr::flag;
-use crate::pmu::Configured;
+use crate::pmu::{Configured, FilterSlots};
 use crate::{Error, Result};
 
 const OVERLAYFS_MAGIC: u32 = 0x794c_7630;
@@ -52,16 +52,17 @@ pub(crate) fn for_kernel(
 
 /// The drivers answer each of these with a bare errno, or with no trace.
 fn check_limits(filters: &[Filter], configured: &Configured, cpu_wide: bool) -> Result<(), String> {
-    let (unit, slots, count) = (&configured.units[0], configured.filter_slots, filters.len());
+    let (unit, count) = (&configured.units[0], filters.len());
+    let FilterSlots { ranges, addresses } = configured.filter_slots;
     let pmu = &unit.pmu;
     let any = |test: fn(&Filter) -> bool| filters.iter().any(test);
     let single = any(|filter| !filter.action.is_ranged());
     let names_the_kernel =
         |filter: &Filter| filter.file.is_none() && matches!(filter.from, Place::Symbol(..));
     Err(match configured.driver {
-        _ if slots == 0 => format!("{pmu} has no address filters here"),
-        _ if count as u64 > slots => {
-            format!("{count} were given, and {pmu} has {slots}; join some, as in 'filter FIRST / LAST'")
+        _ if ranges == 0 => format!("{pmu} has no address filters here"),
+        _ if !single && count as u64 > ranges => {
+            format!("{count} were given, and {pmu} has {ranges}; join some, as in 'filter FIRST / LAST'")
         }
         Driver::IntelPt if single => format!("{pmu} has no start or stop; use filter or tracestop"),
         Driver::Trbe | Driver::Etr if any(|filter| filter.action == Action::TraceStop) => {
@@ -69,6 +70,9 @@ fn check_limits(filters: &[Filter], configured: &Configured, cpu_wide: bool) -> 
         }
         _ if single && any(|filter| filter.action.is_ranged()) => {
             format!("{pmu} takes ranges or start and stop addresses, not both")
+        }
+        _ if single && count as u64 > addresses => {
+            format!("{count} were given, and {pmu} has {addresses} start and stop addresses; leave some out")
         }
         _ if cpu_wide && any(|filter| filter.file.is_some()) => {
             "the kernel filters by file only for a command, -p or -t, and not for -a or -C".into()

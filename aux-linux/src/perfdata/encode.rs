@@ -14,7 +14,7 @@ pub(crate) struct EventDesc {
     pub ids: Vec<u64>,
 }
 
-/// The attr as every perf since 6.1 reads it. This drops `config3`, which no decoder uses.
+/// The attr as every perf since 6.1 reads it. This drops `config3` and `config4`, which no decoder uses.
 pub(crate) fn stored_attr(attr: &Attr) -> Vec<u8> {
     let size = STORED_ATTR_SIZE as u32;
     Attr { size, ..*attr }.as_bytes()[..STORED_ATTR_SIZE].to_vec()

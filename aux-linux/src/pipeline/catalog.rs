@@ -6,7 +6,9 @@ use std::collections::BTreeSet;
 use aux_core::record::{Header, Mmap2, kind as kernel};
 use zerocopy::FromBytes;
 
+use super::flow::FlowSearch;
 use crate::attr::{Attr, sample};
+use crate::perfdata::description::Description;
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{Auxtrace, kind};
 
@@ -36,13 +38,14 @@ pub(super) struct Catalog {
     pub mapped_files: BTreeSet<Vec<u8>>,
     pub mapped_path_bytes: u64,
     pub hardware_ids: Vec<(u32, u64)>,
+    pub flow: FlowSearch,
 }
 
 impl Catalog {
-    /// For records from `offset` on, whose trace event has `attr`.
-    pub fn new(attr: Attr, offset: u64, index: Option<Index>) -> Self {
+    /// For records from `offset` on, in the recording that has `description`.
+    pub fn new(description: &Description, offset: u64, index: Option<Index>) -> Self {
         Self {
-            attr,
+            attr: description.events[0].attr,
             offset,
             record: Vec::with_capacity(u16::MAX.into()),
             skip: 0,
@@ -56,6 +59,10 @@ impl Catalog {
             mapped_files: BTreeSet::new(),
             mapped_path_bytes: 0,
             hardware_ids: Vec::new(),
+            flow: match description.metadata.promises_flow() {
+                true => FlowSearch::START,
+                false => FlowSearch::Ended,
+            },
         }
     }
 
@@ -70,6 +77,9 @@ impl Catalog {
             let taken = if self.skip > 0 {
                 let taken = self.skip.min(bytes.len() as u64);
                 self.skip -= taken;
+                if self.chunk.is_some() {
+                    self.flow.scan(&bytes[..taken as usize]);
+                }
                 taken as usize
             } else {
                 let taken = (self.wanted() - self.record.len()).min(bytes.len());
@@ -113,6 +123,7 @@ impl Catalog {
             kind::AUXTRACE => {
                 let chunk = Auxtrace::read_from_bytes(&self.record).ok()?;
                 self.skip = chunk.size;
+                self.flow.start_chunk();
                 self.chunk = Some((self.offset - self.record.len() as u64, chunk));
             }
             kernel::MMAP2 => {

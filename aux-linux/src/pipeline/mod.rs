@@ -6,6 +6,7 @@
 mod binaries;
 mod catalog;
 mod drain;
+mod flow;
 #[cfg(feature = "unstable-harness")]
 pub mod harness;
 mod lane;
@@ -102,6 +103,8 @@ pub(crate) struct Stored {
     /// The sum of the chunks' sizes, padding included.
     pub trace_bytes: u64,
     pub chunks: u64,
+    /// The chunks are PT's, and hold no flow.
+    pub only_status: bool,
     pub ledger: Ledger<LISTED_GAPS>,
     pub duration: Duration,
     pub size_limit_reached: bool,
@@ -151,11 +154,7 @@ pub(crate) fn run(
     .concat();
     let mut writer = Writer {
         storage: Storage::new(&output.file, folder.is_some(), settings.io),
-        catalog: Catalog::new(
-            description.events[0].attr,
-            start.len() as u64,
-            folder.map(Index::new),
-        ),
+        catalog: Catalog::new(&description, start.len() as u64, folder.map(Index::new)),
         header: folder.map(|_| header),
         fixed_trailer,
         sync: settings.sync,
@@ -259,6 +258,7 @@ pub(crate) fn run(
         file_bytes,
         trace_bytes: writer.catalog.trace_bytes,
         chunks: writer.catalog.chunks,
+        only_status: writer.catalog.flow != flow::FlowSearch::Ended,
         ledger,
         duration,
         size_limit_reached,

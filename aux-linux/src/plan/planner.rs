@@ -13,6 +13,11 @@ const DEFAULT_DATA_BYTES: u64 = 256 << 10;
 /// Defaults leave a small board the rest of its memory.
 const DEFAULT_SHARE_OF_MEMORY: u64 = 16;
 
+/// A ring needs room for this many of the driver's least watermarks to hold any trace, and
+/// this many not to fill before its reader has been woken.
+const LEAST_FLOORS: u64 = 2;
+const AMPLE_FLOORS: u64 = 4;
+
 /// Ring sizes and a watermark that fit a [`Machine`].
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -86,16 +91,19 @@ impl Machine {
                 .expect("the default sizes are valid rings")
         };
         let mut notes = Vec::new();
-        let request = Request {
+        let data = range(sizes.data(page, &mut notes)?, up_to(1, DEFAULT_DATA_BYTES));
+        let given = sizes.aux(page, &mut notes)?;
+        let mut request = Request {
             machine: self.clone(),
             driver,
             count,
-            data: range(sizes.data(page, &mut notes)?, up_to(1, DEFAULT_DATA_BYTES)),
-            aux: range(sizes.aux(page, &mut notes)?, up_to(2, DEFAULT_AUX_BYTES)),
+            data,
+            aux: range(given, up_to(2, DEFAULT_AUX_BYTES)),
             sizes,
             overwrite,
             rounding_notes: notes,
         };
+        request.make_room_for_watermark(given);
         let room = request.room();
         let modest = room.min(self.memory_bytes / DEFAULT_SHARE_OF_MEMORY / u64::from(count));
         let (data, aux) = (request.data, request.aux);
@@ -112,14 +120,46 @@ impl Request {
         lockable.min(self.machine.memory_bytes) / u64::from(self.count)
     }
 
-    /// The driver's minimum, or more where the tail could not otherwise move.
+    /// The driver's minimum, or more where the watermark needs it or the tail could not otherwise move.
     pub(super) fn least_aux(&self) -> RingSize {
         let page = self.machine.page;
         let least = RingSize::min_aux(self.driver, page);
         let two_tails = 2 * self.driver.tail_alignment(page.bytes() as usize) as u64;
         match RingSize::at_least(two_tails, page) {
-            Some(size) if !self.overwrite => size.max(least),
+            Some(size) if !self.overwrite => {
+                self.ring_of_floors(LEAST_FLOORS).unwrap_or(size.max(least))
+            }
             _ => least,
+        }
+    }
+
+    /// The ring that holds `count` of the driver's least watermarks, where that is over a page.
+    fn ring_of_floors(&self, count: u64) -> Option<RingSize> {
+        let page = self.machine.page;
+        let floor = u64::from(Watermark::floor(self.driver, page).bytes());
+        RingSize::at_least(count * floor, page).filter(|_| floor > page.bytes() && !self.overwrite)
+    }
+
+    /// Raises an AUX ring that is too small for the driver's least watermark, as far as fits.
+    fn make_room_for_watermark(&mut self, given: Option<RingSize>) {
+        let [Some(least), Some(ample)] =
+            [LEAST_FLOORS, AMPLE_FLOORS].map(|count| self.ring_of_floors(count))
+        else {
+            return;
+        };
+        let Some(given) = given else {
+            self.aux.least = least;
+            return;
+        };
+        let ample_fits = choose(self.data, Range::exactly(ample), self.room()).is_some();
+        let raised = if ample_fits { ample } else { least };
+        if given < raised {
+            self.aux = Range::exactly(raised);
+            self.rounding_notes.push(format!(
+                "raising the AUX ring from {} to {}: on some cores a smaller one holds little but padding",
+                Bytes(given.bytes()),
+                Bytes(raised.bytes())
+            ));
         }
     }
 
@@ -144,7 +184,24 @@ impl Request {
     fn with_sizes(&self, (data, aux): (RingSize, RingSize)) -> Result<Plan> {
         let mut notes = self.rounding_notes.clone();
         let given = self.sizes.watermark(aux, &mut notes)?;
-        let watermark = given.unwrap_or(Watermark::recommended(self.driver, aux));
+        let asked = given.unwrap_or(Watermark::recommended(self.driver, aux));
+        let watermark = asked.max(Watermark::floor(self.driver, self.machine.page));
+        if let Some(ample) = self
+            .ring_of_floors(AMPLE_FLOORS)
+            .filter(|ample| aux < *ample)
+        {
+            notes.push(format!(
+                "on some cores an AUX ring under {} fills at each wakeup, so expect lost trace",
+                Bytes(ample.bytes())
+            ));
+        }
+        if given.is_some() && watermark != asked && !self.overwrite {
+            notes.push(format!(
+                "raising the watermark from {} to {}: under that, this PMU's driver discards trace",
+                Bytes(asked.bytes().into()),
+                Bytes(watermark.bytes().into())
+            ));
+        }
         if self.overwrite {
             notes.extend(given.map(|_| "a snapshot ring has no watermark: ignoring it".into()));
         } else if Slack::new(self.driver, aux, watermark).bytes() == 0 {

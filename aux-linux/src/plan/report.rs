@@ -134,6 +134,7 @@ fn predict(plan: &Plan, rate: NonZeroU64, latency: Duration) -> Vec<Prediction> 
     let mut watermarks = SHARES
         .map(|share| Watermark::saturating(aux.bytes() / share))
         .to_vec();
+    watermarks.retain(|watermark| *watermark >= Watermark::floor(driver, aux.page_size()));
     if !watermarks.contains(&plan.watermark) {
         watermarks.push(plan.watermark);
     }

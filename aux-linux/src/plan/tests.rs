@@ -61,7 +61,10 @@ fn defaults_stay_within_one_byte_budget_on_any_machine() {
                 let (data, aux, watermark) = sizes(&plan.unwrap());
                 assert!(cpus * (page_bytes + data + aux) <= budget);
                 assert!(aux >= 2 * page_bytes && data >= 64 * KIB);
-                assert!((page_bytes..=aux / 4).contains(&watermark));
+                match driver {
+                    Driver::Trbe => assert_eq!(watermark, (aux / 4).max(2 * page_bytes)),
+                    _ => assert!((page_bytes..=aux / 4).contains(&watermark)),
+                }
                 let could_double = cpus * (page_bytes + 64 * KIB + 2 * aux) <= budget;
                 assert!(aux == 4 * MIB || !could_double, "{aux} on {cpus} CPUs");
             }
@@ -100,6 +103,27 @@ fn a_given_aux_ring_may_squeeze_the_data_ring_and_says_so() {
 }
 
 #[test]
+fn a_trbe_ring_is_raised_only_as_far_as_fits() {
+    let tight = machine(PageSize::Kib64, 1, 0);
+    for sizes in [
+        RingSizes::default(),
+        ",2".parse().unwrap(),
+        ",4".parse().unwrap(),
+    ] {
+        let plan = tight.plan(Driver::Trbe, 1, sizes, false).unwrap();
+        assert_eq!(
+            (plan.aux_bytes(), plan.watermark_bytes()),
+            (256 * KIB, 128 << 10)
+        );
+        assert!(
+            plan.notes()
+                .concat()
+                .contains("under 512 KiB fills at each wakeup")
+        );
+    }
+}
+
+#[test]
 fn memory_already_pinned_counts_against_the_limit() {
     let pinned = |pinned_bytes| Machine {
         pinned_bytes,
@@ -125,7 +149,7 @@ fn a_snapshot_ring_has_no_watermark_and_may_be_one_page() {
     for (driver, overwrite) in [
         (Driver::IntelPt, false),
         (Driver::Spe, true),
-        (Driver::Trbe, false),
+        (Driver::Trbe, true),
     ] {
         let refusal = machine.plan(driver, 1, one_page, overwrite).unwrap_err();
         assert!(refusal.to_string().contains("needs 2 pages"));

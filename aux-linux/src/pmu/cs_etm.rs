@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use aux_core::Driver;
 
 use super::sink::{self, Probe};
-use super::{Configured, Device, EventSpec, Facts, Metadata, Scope, Switches, Sysfs, Unit};
+use super::{
+    Configured, Device, EventSpec, Facts, FilterSlots, Metadata, Scope, Switches, Sysfs, Unit,
+};
 use crate::attr::{Attr, sample};
 use crate::perfdata::layout::auxtrace_type;
 use crate::{Error, ErrorKind, Result, cpus};
@@ -41,6 +43,10 @@ const ETM4_FILES: [&str; 5] = [
     "trcidr/trcidr8",
     "mgmt/trcauthstatus",
 ];
+/// Where TRCAUTHSTATUS is among them.
+const AUTHSTATUS: usize = 4;
+/// Its value for "non-secure, non-invasive debug is enabled".
+const MAY_TRACE: u64 = 0b1100;
 /// The low half of an ETE's TRCDEVARCH.
 const ETE_ARCHITECTURE: u64 = 0x5a13;
 
@@ -50,6 +56,8 @@ struct Tracer {
     magic: u64,
     /// What the header holds after the configuration and the trace id.
     registers: Vec<u64>,
+    /// `None` if sysfs does not say.
+    comparator_pairs: Option<u64>,
 }
 
 struct CoreSight {
@@ -92,7 +100,8 @@ pub(super) fn configure_with(
     let mut notes = Vec::new();
     notes.extend(super::uncovered(scope.cpus, &equipped, "no tracer"));
 
-    let sinks = sink::Sinks::choose(&pmu, spec, &mut attr)?;
+    let mut sinks = sink::Sinks::choose(&pmu, spec, &mut attr)?;
+    sinks.supply_default(&pmu, &mut attr, &equipped, probe)?;
     let covered = sinks.covered(&attr, &equipped, scope.per_cpu, probe, &mut notes);
     tracers.retain(|tracer| covered.contains(&tracer.cpu));
     check(&pmu, &attr, &tracers)?;
@@ -110,11 +119,18 @@ pub(super) fn configure_with(
     for (term, bits) in TRCCONFIGR {
         trcconfigr |= if is_on(&pmu, &attr, term)? { bits } else { 0 };
     }
+    let locked = firmware_lock(&tracers);
+    let obstacle = locked
+        .clone()
+        .filter(|_| tracers.iter().all(Tracer::is_locked));
+    notes.extend(locked.filter(|_| obstacle.is_none()));
     let shared = covered.iter().any(|&cpu| !sinks.is_trbe(cpu));
     Ok(Configured {
         driver: if shared { Driver::Etr } else { Driver::Trbe },
         switches: Switches::Traced,
-        filter_slots: pmu.filter_slots()?,
+        filter_slots: filter_slots(pmu.filter_slots()?, &tracers),
+        obstacle,
+        environment: None,
         notes,
         metadata: Box::new(CoreSight {
             pmu_type: pmu.kind,
@@ -130,6 +146,35 @@ pub(super) fn configure_with(
             cpus: covered,
         }],
     })
+}
+
+/// What the tracers of `cpus` allow of the `listed` filters, and whether firmware has locked any.
+#[cfg(feature = "cli")]
+pub(crate) fn examine(pmu: &Sysfs, cpus: &[u32], listed: u64) -> (FilterSlots, Option<String>) {
+    let read = |&cpu: &u32| Tracer::read(pmu, cpu).ok()?;
+    let tracers: Vec<_> = cpus.iter().filter_map(read).collect();
+    (filter_slots(listed, &tracers), firmware_lock(&tracers))
+}
+
+/// The driver lists 8 for any tracer, and given more than it has comparators for, fails at each start.
+fn filter_slots(listed: u64, tracers: &[Tracer]) -> FilterSlots {
+    let pairs = tracers.iter().filter_map(|tracer| tracer.comparator_pairs);
+    let ranges = pairs.fold(listed, u64::min);
+    FilterSlots {
+        ranges,
+        addresses: listed.min(ranges.saturating_mul(2)),
+    }
+}
+
+fn firmware_lock(tracers: &[Tracer]) -> Option<String> {
+    let locked = tracers.iter().filter(|tracer| tracer.is_locked());
+    let status = locked.clone().next()?.registers[AUTHSTATUS];
+    let locked: Vec<u32> = locked.map(|tracer| tracer.cpu).collect();
+    Some(format!(
+        "firmware has locked the tracer of CPU {} (TRCAUTHSTATUS is {status:#x}, and its bits 2 and 3 must be set); \
+         only firmware or fuses that allow non-invasive debug can unlock it",
+        cpus::List(&locked)
+    ))
 }
 
 fn is_on(pmu: &Device, attr: &Attr, term: &str) -> Result<bool> {
@@ -211,7 +256,13 @@ impl Tracer {
             cpu,
             magic,
             registers,
+            comparator_pairs: folder.hex("trcidr/trcidr4")?.map(|idr4| idr4 & 0xf),
         }))
+    }
+
+    /// Self-hosted trace on an ETE does not depend on the external debug signals.
+    fn is_locked(&self) -> bool {
+        self.magic == ETM4_MAGIC && self.registers[AUTHSTATUS] & MAY_TRACE != MAY_TRACE
     }
 
     fn supports(&self, term: &str) -> bool {

@@ -4,7 +4,7 @@ use super::{EventSpec, Sysfs};
 use crate::attr::Attr;
 use crate::{Error, Result};
 
-const CONFIG_WORDS: [&str; 4] = ["config", "config1", "config2", "config3"];
+const CONFIG_WORDS: [&str; 5] = ["config", "config1", "config2", "config3", "config4"];
 
 pub(crate) struct Device {
     pub name: String,
@@ -132,7 +132,13 @@ impl Field {
     }
 
     pub fn get(self, attr: &Attr) -> u64 {
-        let word = [attr.config, attr.config1, attr.config2, attr.config3][self.word];
+        let word = [
+            attr.config,
+            attr.config1,
+            attr.config2,
+            attr.config3,
+            attr.config4,
+        ][self.word];
         self.bits()
             .map(|(index, bit)| (word >> bit & 1) << index)
             .sum()
@@ -148,6 +154,7 @@ impl Field {
             &mut attr.config1,
             &mut attr.config2,
             &mut attr.config3,
+            &mut attr.config4,
         ];
         *words[self.word] = *words[self.word] & !self.mask | spread;
     }

@@ -3,7 +3,9 @@
 use aux_core::Driver;
 use zerocopy::IntoBytes;
 
-use super::{Configured, Device, EventSpec, Facts, Metadata, Scope, Switches, Sysfs, Unit};
+use super::{
+    Configured, Device, EventSpec, Facts, FilterSlots, Metadata, Scope, Switches, Sysfs, Unit,
+};
 use crate::attr::{Attr, flag};
 use crate::perfdata::layout::auxtrace_type;
 use crate::sys::cpu::cpuid;
@@ -39,6 +41,7 @@ pub(crate) struct IntelPt {
     pub tsc_to_crystal: [u32; 2],
     pub max_nonturbo_ratio: u64,
     pub event_trace: u64,
+    pub branches: bool,
 }
 
 pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result<Configured> {
@@ -75,11 +78,18 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
         tsc_to_crystal: [numerator, denominator],
         max_nonturbo_ratio: pmu.files.decimal("max_nonturbo_ratio")?.unwrap_or(0),
         event_trace: pmu.files.hex("caps/event_trace")?.unwrap_or(0),
+        branches: pmu.field("branch")?.is_none() || pmu.get(&attr, "branch")? != 0,
     };
     Ok(Configured {
         driver: Driver::IntelPt,
         switches: if timed { Switches::All } else { Switches::None },
-        filter_slots: pmu.filter_slots()?,
+        filter_slots: FilterSlots {
+            ranges: pmu.filter_slots()?,
+            addresses: 0,
+        },
+        obstacle: None,
+        // A JIT then stamps its dump with the TSC, without which `perf inject --jit` refuses it.
+        environment: Some("JITDUMP_USE_ARCH_TIMESTAMP=1"),
         units: vec![Unit {
             pmu: pmu.name,
             name: spec.name.clone(),
@@ -182,6 +192,10 @@ impl Metadata for IntelPt {
         }
         words.push(self.event_trace);
         (auxtrace_type::INTEL_PT, words)
+    }
+
+    fn promises_flow(&self) -> bool {
+        self.branches
     }
 
     fn cpuid(&self) -> Option<String> {

@@ -37,11 +37,22 @@ pub(crate) struct Configured {
     /// One for each PMU that takes part. Only SPE can have several, on disjoint CPUs.
     pub units: Vec<Unit>,
     pub switches: Switches,
-    /// How many address filters the hardware has.
-    pub filter_slots: u64,
+    pub filter_slots: FilterSlots,
+    /// Why no CPU will give any trace, though the event opens.
+    pub obstacle: Option<String>,
+    /// What the command's environment must hold, as `NAME=VALUE`.
+    pub environment: Option<&'static str>,
     /// What the user should be told.
     pub notes: Vec<String>,
     pub metadata: Box<dyn Metadata>,
+}
+
+/// How many address filters the hardware has, of each kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct FilterSlots {
+    pub ranges: u64,
+    /// Start and stop addresses.
+    pub addresses: u64,
 }
 
 pub(crate) struct Unit {
@@ -72,6 +83,11 @@ pub(crate) trait Metadata: Send + Sync {
 
     /// The text of the CPUID feature.
     fn cpuid(&self) -> Option<String>;
+
+    /// Whether this is PT with branches, whose trace is empty unless it holds more than status.
+    fn promises_flow(&self) -> bool {
+        false
+    }
 }
 
 /// What is known only once the events are open.

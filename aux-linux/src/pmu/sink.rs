@@ -9,7 +9,7 @@ use crate::attr::Attr;
 use crate::plan::{Machine, RingSizes};
 use crate::sys::event::Event;
 use crate::sys::mapping::{MapError, Rings};
-use crate::{Error, Result};
+use crate::{Error, Result, diagnosis};
 
 /// Whether an event's trace can get from a CPU to a sink.
 pub(super) type Probe = fn(&Attr, u32) -> bool;
@@ -39,9 +39,13 @@ impl Sinks {
             }
         }
         if chosen.is_none() && (spec.sink.is_some() || id != 0) {
+            let old_kernel = diagnosis::old_kernel();
             return Err(Error::usage(match names.is_empty() {
                 true => format!(
-                    "cs_etm has no sink {wanted}, nor any other; modprobe coresight-tmc or coresight-trbe"
+                    "cs_etm has no sink {wanted}, nor any other; {}",
+                    old_kernel
+                        .as_deref()
+                        .unwrap_or("modprobe coresight-tmc or coresight-trbe")
                 ),
                 false => format!(
                     "cs_etm has no sink {wanted}; the choices are {}",
@@ -50,6 +54,32 @@ impl Sinks {
             }));
         }
         Ok(Self { names, chosen })
+    }
+
+    /// Kernels before 5.9 choose no sink. Takes the one that most of `cpus` reach, and of
+    /// equals an ETR, whose buffer is in memory and not a few KiB on the chip.
+    pub fn supply_default(
+        &mut self,
+        pmu: &Device,
+        attr: &mut Attr,
+        cpus: &[u32],
+        probe: Probe,
+    ) -> Result<()> {
+        let has_trbe = self.names.iter().any(|name| name.starts_with("trbe"));
+        if self.chosen.is_some() || has_trbe || cpus.iter().any(|&cpu| probe(attr, cpu)) {
+            return Ok(());
+        }
+        let (mut trial, mut best) = (*attr, (0, true));
+        for name in &self.names {
+            let id = pmu.files.folder("sinks").hex(name)?.unwrap_or(0);
+            pmu.set(&mut trial, "sinkid", id)?;
+            let reach = cpus.iter().filter(|&&cpu| probe(&trial, cpu)).count();
+            let merit = (reach, name.contains("etr"));
+            if merit > best {
+                (*attr, best, self.chosen) = (trial, merit, Some(name.clone()));
+            }
+        }
+        Ok(())
     }
 
     /// Whether the trace of `cpu` goes to a TRBE, and not to a shared sink.
@@ -92,7 +122,7 @@ impl Sinks {
 pub(super) fn kernel_finds_path(attr: &Attr, cpu: u32) -> bool {
     let page = page_size() as u64;
     let sizes = RingSizes::default().data_bytes(page).aux_bytes(4 * page);
-    let plan = Machine::current().and_then(|machine| machine.plan(Driver::Trbe, 1, sizes, false));
+    let plan = Machine::current().and_then(|machine| machine.plan(Driver::Etr, 1, sizes, false));
     let (Ok(plan), Ok(event)) = (plan, Event::open(&mut { *attr }, Some(0), Some(cpu))) else {
         return true;
     };

@@ -138,3 +138,55 @@ fn a_value_fills_scattered_bits_from_the_lowest() {
     assert_eq!(attr.config1, 1 << 44 | 1 << 6 | 1 << 1 | 1);
     assert_eq!((field.get(&attr), field.max()), (0b100_0011, 127));
 }
+
+#[test]
+fn a_term_in_config4_reaches_the_attrs_last_word() {
+    let formats = [
+        ("type", "9"),
+        ("format/ts_enable", "config:0"),
+        ("format/sources", "config4:0-63"),
+    ];
+    let attr = attr_on(
+        &machine_with("arm_spe_0", &[&formats]),
+        Some("arm_spe/sources=5/u"),
+    )
+    .unwrap();
+    let bytes = zerocopy::IntoBytes::as_bytes(&attr);
+    assert_eq!((attr.size, &bytes[136..]), (144, &5_u64.to_ne_bytes()[..]));
+}
+
+#[test]
+fn where_the_kernel_chooses_no_sink_an_etr_that_most_cpus_reach_is_taken() {
+    let root = machine_with(
+        "cs_etm",
+        &[&[
+            ("type", "9"),
+            ("format/sinkid", "config2:0-31"),
+            ("sinks/tmc_etf0", "0x1"),
+            ("sinks/tmc_etr0", "0x2"),
+            ("sinks/tmc_etr1", "0x3"),
+            ("cpu0/mgmt/etmccer", "0x0"),
+            ("cpu0/mgmt/etmidr", "0x0"),
+            ("cpu1/mgmt/etmccer", "0x0"),
+            ("cpu1/mgmt/etmidr", "0x0"),
+        ]],
+    );
+    let sink = |probe| {
+        let scope = Scope {
+            cpus: &[0, 1],
+            per_cpu: true,
+            period: None,
+        };
+        let spec = EventSpec::parse("cs_etm//u").unwrap();
+        let configured = cs_etm::configure_with(&Sysfs::at(root.path()), &spec, scope, probe);
+        configured.unwrap().units[0].attr.config2
+    };
+    assert_eq!(sink(|_, _| true), 0);
+    assert_eq!(sink(|attr, _| attr.config2 != 0), 2);
+    assert_eq!(
+        sink(|attr, cpu| attr.config2 == 3 || attr.config2 == 2 && cpu == 0),
+        3
+    );
+    assert_eq!(sink(|attr, _| attr.config2 == 1), 1);
+    assert_eq!(sink(|_, _| false), 0);
+}

@@ -11,6 +11,13 @@ use crate::{Error, Result};
 /// perf sends the NUL too, and some readers count on five bytes.
 const ACK: &[u8] = b"ack\n\0";
 const LONGEST_COMMAND: usize = 256;
+const COMMANDS: [(&str, Command); 5] = [
+    ("enable", Command::Enable),
+    ("disable", Command::Disable),
+    ("snapshot", Command::Snapshot),
+    ("stop", Command::Stop),
+    ("ping", Command::Ping),
+];
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Command {
@@ -82,27 +89,41 @@ impl Control {
         }
     }
 
-    /// The next whole command received.
+    /// The next command received. As in perf, it needs no newline: only the start of a
+    /// command's name waits for more.
     pub fn next(&mut self) -> Option<Command> {
-        loop {
-            let end = self
-                .pending
-                .iter()
-                .position(|byte| matches!(byte, b'\n' | 0));
-            let end = end.or((self.pending.len() > LONGEST_COMMAND).then_some(LONGEST_COMMAND))?;
-            let line: Vec<_> = self.pending.drain(..=end).take(end).collect();
-            let line = String::from_utf8_lossy(&line);
-            // An event's name may follow, and there is only one to mean.
-            return Some(match line.split_whitespace().next() {
-                None => continue,
-                Some("enable") => Command::Enable,
-                Some("disable") => Command::Disable,
-                Some("snapshot") => Command::Snapshot,
-                Some("stop") => Command::Stop,
-                Some("ping") => Command::Ping,
-                Some(_) => Command::Unknown(line.trim().into()),
-            });
-        }
+        let start =
+            (self.pending.iter()).position(|byte| !byte.is_ascii_whitespace() && *byte != 0);
+        self.pending.drain(..start.unwrap_or(self.pending.len()));
+        let end = self
+            .pending
+            .iter()
+            .position(|byte| matches!(byte, b'\n' | 0));
+        let line = &self.pending[..end.unwrap_or(self.pending.len())];
+        let names = COMMANDS.map(|(name, _)| name.as_bytes());
+        let known = COMMANDS.into_iter().find_map(|(name, command)| {
+            match line.strip_prefix(name.as_bytes())? {
+                // An event's name may follow, and there is only one to mean.
+                [next, ..] if next.is_ascii_whitespace() => Some((line.len(), command)),
+                // Two writes with no newline may be read as one.
+                rest if rest.is_empty() || names.iter().any(|next| rest.starts_with(next)) => {
+                    Some((name.len(), command))
+                }
+                _ => None,
+            }
+        });
+        let (len, command) = match known {
+            Some(known) => known,
+            None if end.is_none() && names.iter().any(|name| name.starts_with(line)) => {
+                return None;
+            }
+            None => (
+                line.len(),
+                Command::Unknown(String::from_utf8_lossy(line.trim_ascii()).into()),
+            ),
+        };
+        self.pending.drain(..len);
+        Some(command)
     }
 
     /// Acknowledges a command, unless nobody has been reading the earlier ones.
@@ -153,5 +174,28 @@ mod tests {
             commands,
             [Enable, Disable, Snapshot, Unknown("enabel".into()), Stop]
         );
+    }
+
+    #[test]
+    fn a_command_with_no_newline_is_obeyed_while_the_channel_stays_open() {
+        use Command::*;
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let mut control = Control::open(&format!("fd:{}", reader.as_raw_fd())).unwrap();
+        for (piece, expected) in [
+            ("enable", &[Enable][..]),
+            ("\n", &[]),
+            ("disable intel_pt", &[Disable]),
+            ("pingsnapshot", &[Ping, Snapshot]),
+            ("st", &[]),
+            ("op", &[Stop]),
+            ("stops", &[Unknown("stops".into())]),
+            ("enabled\n", &[Unknown("enabled".into())]),
+            ("go", &[Unknown("go".into())]),
+        ] {
+            writer.write_all(piece.as_bytes()).unwrap();
+            assert!(control.receive());
+            let commands: Vec<_> = std::iter::from_fn(|| control.next()).collect();
+            assert_eq!(commands, expected, "{piece:?}");
+        }
     }
 }

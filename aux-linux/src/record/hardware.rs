@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use aux_core::Driver;
-
+use super::clock::require_time_conversion;
 use super::control::Control;
 use super::emptiness::explain_emptiness;
 use super::flight::Flight;
@@ -78,7 +77,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         )?;
     }
 
-    let mut around = surroundings(options, driver)?;
+    let mut around = surroundings(options, &configured)?;
     if let Some(workload) = &around.workload {
         subjects.set_command(workload.pid.as_raw_pid());
     }
@@ -98,6 +97,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     let flight = flight(options, &opener, &subjects)?;
 
     let description = description(options, &configured, &opener, &slots, &subjects);
+    require_time_conversion(options, &configured, &description.facts)?;
     let mut hardware = Hardware {
         driver,
         rings: slots.iter().filter(|slot| slot.has_trace()).count(),
@@ -215,7 +215,7 @@ fn refuse_conflicts(options: &Options) -> Result<()> {
     Err(Error::usage(conflict))
 }
 
-fn surroundings(options: &Options, driver: Driver) -> Result<Surroundings<'_>> {
+fn surroundings<'o>(options: &'o Options, configured: &Configured) -> Result<Surroundings<'o>> {
     let control = options.control.as_deref().map(Control::open).transpose()?;
     let more = [
         (options.snapshot.is_some(), libc::SIGUSR2),
@@ -229,7 +229,7 @@ fn surroundings(options: &Options, driver: Driver) -> Result<Surroundings<'_>> {
     )?;
     let piped = pipeline::is_standard_output(&options.output.output);
     let workload = (!options.command.is_empty())
-        .then(|| Workload::fork(&options.command, &signals, piped))
+        .then(|| Workload::fork(&options.command, configured.environment, &signals, piped))
         .transpose()?;
     let hold = workload
         .as_ref()
@@ -241,7 +241,7 @@ fn surroundings(options: &Options, driver: Driver) -> Result<Surroundings<'_>> {
             "this kernel cannot hold the command at each wakeup, so --lossless is weaker: it covers slow storage, but not a recorder that is kept off the CPU",
         );
     }
-    let flushes = driver.needs_flush() && options.snapshot.is_none();
+    let flushes = configured.driver.needs_flush() && options.snapshot.is_none();
     if options.flush_interval.is_some() && !flushes {
         (options.tell)(
             "--flush-interval has no effect: only ETR and ETF sinks are flushed, and not for snapshots",

@@ -1,5 +1,6 @@
 //! Recording a command, running tasks or whole CPUs to a perf.data.
 
+mod clock;
 mod control;
 mod emptiness;
 mod flight;

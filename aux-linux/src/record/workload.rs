@@ -50,7 +50,13 @@ pub(crate) struct Workload {
 
 impl Workload {
     /// Forks a child that waits to run `command`, which is not empty. It exits if this is dropped first.
-    pub fn fork(command: &[OsString], signals: &Signals, stdout_to_stderr: bool) -> Result<Self> {
+    /// Its environment is ours, with `variable`, a `NAME=VALUE`.
+    pub fn fork(
+        command: &[OsString],
+        variable: Option<&str>,
+        signals: &Signals,
+        stdout_to_stderr: bool,
+    ) -> Result<Self> {
         let name = command[0].clone();
         let text = |text: &OsStr| {
             CString::new(text.as_bytes())
@@ -62,8 +68,14 @@ impl Workload {
                 .map_err(|errno| cannot_run(&name, errno))?
                 .as_os_str(),
         )?;
-        let (pid, gate) =
-            fork_gated(&program, &arguments?, signals, stdout_to_stderr).context("fork")?;
+        let (pid, gate) = fork_gated(
+            &program,
+            &arguments?,
+            &environment(variable),
+            signals,
+            stdout_to_stderr,
+        )
+        .context("fork")?;
         if has_one_cpu() {
             // Let it reach the gate. Left runnable through our start-up, it would be owed
             // that time, and take it ahead of the drain as tracing begins.
@@ -165,6 +177,15 @@ impl Drop for Workload {
     }
 }
 
+fn environment(variable: Option<&str>) -> Vec<CString> {
+    let replaced = variable.and_then(|variable| Some(variable.split_once('=')?.0.as_bytes()));
+    let ours = std::env::vars_os().filter(|(name, _)| Some(name.as_bytes()) != replaced);
+    ours.map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='))
+        .chain(variable.map(Vec::from))
+        .filter_map(|text| CString::new(text).ok())
+        .collect()
+}
+
 /// Looks for a program as a shell does, so that a slip is found before the output is touched.
 pub(crate) fn find(name: &OsStr) -> Result<PathBuf, Errno> {
     let runnable = |path: PathBuf| match access(&path, Access::EXEC_OK) {
@@ -202,7 +223,7 @@ mod tests {
     #[test]
     fn a_command_that_the_host_program_reaps_has_ended() {
         let signals = Signals::catch(&[]).unwrap();
-        let mut workload = Workload::fork(&["true".into()], &signals, false).unwrap();
+        let mut workload = Workload::fork(&["true".into()], None, &signals, false).unwrap();
         workload.start().unwrap();
         waitpid(Some(workload.pid), WaitOptions::empty()).unwrap();
         workload.check();

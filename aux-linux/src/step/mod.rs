@@ -54,7 +54,7 @@ pub(crate) fn record(spec: EventSpec, options: &Options) -> Result<Summary> {
 
     let signals = catch_signals(&[])?;
     let piped = pipeline::is_standard_output(&options.output.output);
-    let workload = Workload::fork(&options.command, &signals, piped)?;
+    let workload = Workload::fork(&options.command, None, &signals, piped)?;
     let pid = workload.pid;
     let (clock, time) = event::clock();
     let stepper = Stepper::new(Tracee::seize(pid)?, Encoder::new(clock));

@@ -8,7 +8,7 @@ use rustix::ioctl::{Getter, IntegerSetter, Opcode, ioctl, opcode};
 use zerocopy::IntoBytes;
 
 use super::checked;
-use crate::attr::{Attr, FORMAT_LOST};
+use crate::attr::Attr;
 
 const ENABLE: Opcode = opcode::none(b'$', 0);
 const DISABLE: Opcode = opcode::none(b'$', 1);
@@ -32,7 +32,7 @@ pub(crate) struct Event(OwnedFd);
 
 impl Event {
     /// Opens `attr` for a task on any CPU, for a task on one CPU, or for all tasks on one CPU.
-    /// Kernels before 6.0 cannot count lost records, and `attr` then stops asking.
+    /// `attr` stops asking for what this kernel turns out to be too old for.
     pub fn open(attr: &mut Attr, tid: Option<i32>, cpu: Option<u32>) -> Result<Self> {
         let (tid, cpu) = (tid.unwrap_or(-1), cpu.map_or(-1, u32::cast_signed));
         let open = |mut attr: Attr| {
@@ -50,17 +50,12 @@ impl Event {
             // SAFETY: the call returned a new descriptor that nothing else owns.
             Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
         };
-        match open(*attr) {
-            Err(Errno::INVAL) if attr.read_format & FORMAT_LOST != 0 => {
-                let read_format = attr.read_format & !FORMAT_LOST;
-                let event = open(Attr {
-                    read_format,
-                    ..*attr
-                })?;
-                attr.read_format = read_format;
-                Ok(event)
+        let mut asked = *attr;
+        loop {
+            match open(asked) {
+                Err(Errno::INVAL) => asked = asked.for_older_kernel().ok_or(Errno::INVAL)?,
+                opened => return opened.inspect(|_| *attr = asked),
             }
-            opened => opened,
         }
     }
 

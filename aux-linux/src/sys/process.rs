@@ -48,11 +48,14 @@ fn close_copy(fd: &OwnedFd) {
 pub(crate) fn fork_gated(
     program: &CStr,
     arguments: &[CString],
+    environment: &[CString],
     signals: &Signals,
     stdout_to_stderr: bool,
 ) -> Result<(Pid, Gate)> {
-    let pointers = arguments.iter().map(|argument| argument.as_ptr());
-    let argv: Vec<_> = pointers.chain([ptr::null()]).collect();
+    let [argv, envp] = [arguments, environment].map(|texts| {
+        let pointers = texts.iter().map(|text| text.as_ptr());
+        pointers.chain([ptr::null()]).collect::<Vec<_>>()
+    });
     let (wait, go) = pipe_with(PipeFlags::CLOEXEC)?;
     let (failure, report) = pipe_with(PipeFlags::CLOEXEC)?;
     if is_ignored(libc::SIGCHLD) {
@@ -67,17 +70,17 @@ pub(crate) fn fork_gated(
         if stdout_to_stderr {
             let _ = rustix::stdio::dup2_stdout(rustix::stdio::stderr());
         }
-        // SAFETY: the mask is live, and `argv` is a null-terminated list of live C strings.
+        // SAFETY: the mask is live, and `argv` and `envp` are null-terminated lists of live C strings.
         let failed = checked(unsafe {
             // Rust programs ignore SIGPIPE, which exec would pass on.
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_SETMASK, signals.mask_before(), ptr::null_mut());
-            libc::execvp(program.as_ptr(), argv.as_ptr())
+            libc::execvpe(program.as_ptr(), argv.as_ptr(), envp.as_ptr())
         });
         let errno = failed.err().map_or(0, Errno::raw_os_error);
         let _ = write(&report, &errno.to_ne_bytes());
     };
-    // SAFETY: the child only makes system calls; `execvp` has no search to allocate for.
+    // SAFETY: the child only makes system calls; `execvpe` has no search to allocate for.
     let pid = unsafe { fork(child) }?;
     Ok((pid, Gate { go, failure }))
 }

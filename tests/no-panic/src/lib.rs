@@ -72,7 +72,7 @@ fn planning() {
         Rings: new locked_bytes;
         Budget: new default_mlock_kb memlock pinned allowance_bytes spill_bytes;
         Budget: available_bytes check largest_aux;
-        Watermark: saturating recommended bytes interrupt_interval;
+        Watermark: saturating floor recommended bytes interrupt_interval;
         Slack: new ring_for bytes latency pass_time;
         Hardware: driver;
         Config: new;

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use crate::attr::{Attr, flag};
 use crate::diagnosis::{self, Platform};
 use crate::plan::{Machine, Memlock, RingSizes};
-use crate::pmu::Sysfs;
+use crate::pmu::{Sysfs, cs_etm};
 use crate::privilege::{Privilege, under_seccomp};
 use crate::sys::event::Event;
 
@@ -93,7 +93,7 @@ pub(super) struct Memory {
 
 impl Memory {
     pub fn plan(machine: &Machine) -> Self {
-        // The drivers differ only in rings of one page.
+        // The drivers differ only in rings of a few pages.
         let plan = |sizes| machine.plan(Driver::IntelPt, machine.cpus as usize, sizes, false);
         let (data_bytes, aux_bytes) = plan(RingSizes::default()).map_or((0, 0), |plan| {
             (plan.data_bytes() as u64, plan.aux_bytes() as u64)
@@ -122,7 +122,9 @@ pub(super) struct Pmu {
     /// `None` for every CPU.
     #[serde(rename = "cpu_list")]
     pub cpus: Option<String>,
+    /// Of ranges.
     pub address_filters: u64,
+    pub firmware_lock: Option<String>,
     pub terms: Vec<String>,
     pub sinks: Vec<String>,
     #[serde(serialize_with = "as_object")]
@@ -143,10 +145,14 @@ impl Pmu {
                 capabilities.extend(folder.text(&file).map(|value| (file, value)));
             }
         }
+        let listed = files.decimal("nr_addr_filters").ok().flatten().unwrap_or(0);
+        let (slots, firmware_lock) =
+            cs_etm::examine(&files, &sysfs.online_cpus().unwrap_or_default(), listed);
         Self {
             name,
             cpus: files.text("cpumask"),
-            address_filters: files.decimal("nr_addr_filters").ok().flatten().unwrap_or(0),
+            address_filters: slots.ranges,
+            firmware_lock,
             terms: files.folder("format").entries(),
             sinks: files.folder("sinks").entries(),
             capabilities,

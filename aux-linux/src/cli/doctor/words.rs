@@ -2,7 +2,8 @@
 
 use super::Findings;
 use super::facts::{Access, Memory, Pmu, System};
-use crate::diagnosis::Platform;
+use crate::cli::output::counted;
+use crate::diagnosis::{self, Platform};
 use crate::plan::Bytes;
 
 const LABEL_WIDTH: usize = 13;
@@ -33,6 +34,7 @@ impl Table {
             "kernel",
             &format!("{kernel} on {architecture}, with pages of {page}"),
         );
+        self.row("  too old", &diagnosis::old_kernel().unwrap_or_default());
         let model = system.cpu.as_deref().unwrap_or("of an unknown model");
         self.row("CPUs", &format!("{cpus}, {model}"));
         self.row(
@@ -104,10 +106,9 @@ impl Table {
             .as_ref()
             .map(|cpus| format!(" on CPU {cpus}"))
             .unwrap_or_default();
-        self.row(
-            "PMU",
-            &format!("{name}{cpus}, with {address_filters} address filters"),
-        );
+        let filters = counted(*address_filters, "address filter");
+        self.row("PMU", &format!("{name}{cpus}, with {filters}"));
+        self.row("  locked", pmu.firmware_lock.as_deref().unwrap_or_default());
         let capabilities = pmu.capabilities.iter();
         let capabilities: Vec<_> = capabilities
             .map(|(name, value)| format!("{name}={value}"))

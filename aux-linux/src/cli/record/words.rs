@@ -12,7 +12,10 @@ pub(super) fn summary(summary: &Summary, options: &Options) -> String {
     let stored = &summary.stored;
     let hardware = summary.hardware.as_ref();
     if stored.chunks == 0 && !options.output.keep_if_empty {
-        return "no snapshot was taken, so no file was kept".into();
+        return match hardware.and_then(|hardware| hardware.snapshots) {
+            Some(1..) => "no snapshot held any trace, so no file was kept".into(),
+            _ => "no snapshot was taken, so no file was kept".into(),
+        };
     }
     let mut text = format!(
         "{:?}: {} of {} trace in {}, {}",
