@@ -377,3 +377,73 @@ fn a_signal_ends_the_wait_for_a_fifos_reader() {
     kill_process(pid, Signal::TERM).unwrap();
     wait_until("it ends", || recorder.try_wait().unwrap().is_some());
 }
+
+fn build_id(path: impl AsRef<Path>) -> Vec<u8> {
+    let bytes = fs::read(path).unwrap();
+    let file = object::File::parse(&bytes[..]).unwrap();
+    object::Object::build_id(&file).unwrap().unwrap().to_vec()
+}
+
+/// Records a copy of the shell, which is replaced by another program while it waits for `is_ready`.
+fn record_while_rebuilding(
+    folder: &TempDir,
+    flags: &[&str],
+    is_ready: impl FnMut() -> bool,
+) -> String {
+    let path = |name| folder.path().join(name);
+    // Not `fs::copy`: another test's fork could hold the file open for writing.
+    stdout(Command::new("cp").arg("/bin/sh").arg(path("prog")));
+    let mut command = record(folder, flags, &["./prog", "-c", "echo; read line; exit 0"]);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut recorder = command.spawn().unwrap();
+    recorder
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0])
+        .unwrap();
+    fs::copy("/bin/true", path("new")).unwrap();
+    fs::rename(path("new"), path("prog")).unwrap();
+    wait_until("the recorder has seen the program", is_ready);
+    expect(0, recorder.wait_with_output().unwrap())
+}
+
+fn listed_ids(folder: &TempDir) -> Vec<Vec<u8>> {
+    let file = BufReader::new(File::open(folder.path().join("perf.data")).unwrap());
+    let ids = PerfFileReader::parse_file(file)
+        .unwrap()
+        .perf_file
+        .build_ids();
+    ids.unwrap()
+        .into_values()
+        .map(|file| file.build_id)
+        .collect()
+}
+
+#[test]
+fn a_program_that_is_rebuilt_as_it_runs_is_listed_and_bundled_as_it_was() {
+    let folder = TempDir::new().unwrap();
+    let id = build_id("/bin/sh");
+    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let saved = format!("saved/.build-id/{}/{}/elf", &hex[..2], &hex[2..]);
+    let saved = folder.path().join(saved);
+    let said = record_while_rebuilding(&folder, &["--bundle", "saved"], || saved.exists());
+    assert!(!said.contains("lacks"), "{said}");
+    assert!(fs::read(saved).unwrap() == fs::read("/bin/sh").unwrap());
+    let ids = listed_ids(&folder);
+    assert!(ids.contains(&id) && !ids.contains(&build_id("/bin/true")));
+}
+
+#[test]
+fn with_no_bundle_a_rebuilt_program_is_named_and_its_successor_is_not_listed() {
+    let folder = TempDir::new().unwrap();
+    let said = record_while_rebuilding(&folder, &[], || true);
+    assert!(
+        said.contains("prog\" may not be the file that ran"),
+        "{said}"
+    );
+    assert!(!listed_ids(&folder).contains(&build_id("/bin/true")));
+}

@@ -104,7 +104,8 @@ layouts! {
         pub time: u64,
     }
 
-    /// An executable mapping, whose path follows as NUL-terminated text.
+    /// An executable mapping, whose path follows as NUL-terminated text. With bit 14 of the
+    /// header's `misc`, the file's build id takes the place of `maj` to `ino_generation`.
     Mmap2 {
         /// The process.
         pub pid: u32,

@@ -1,22 +1,19 @@
 //! What the writer learns from the bytes that pass through it: where records end, where
 //! chunks are, which files were mapped, and the hardware's trace ids.
 
-use std::collections::BTreeSet;
-
-use aux_core::record::{Header, Mmap2, kind as kernel};
+use aux_core::record::{Header, kind as kernel};
 use zerocopy::FromBytes;
 
+use super::binaries::Binaries;
 use super::flow::FlowSearch;
 use crate::attr::{Attr, sample};
 use crate::perfdata::description::Description;
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{Auxtrace, kind};
 
-/// Bounds the memory and the trailer of a recording that sees ever new files.
-const MAX_MAPPED_FILES: usize = 4096;
 const HEADER: usize = size_of::<Header>();
 
-pub(super) struct Catalog {
+pub(super) struct Catalog<'b> {
     attr: Attr,
     /// The offset of the next byte.
     offset: u64,
@@ -35,15 +32,20 @@ pub(super) struct Catalog {
     pub trace_bytes: u64,
     /// The first chunk that did not reach the output, and the size of all such.
     pub discarded: Option<(Auxtrace, u64)>,
-    pub mapped_files: BTreeSet<Vec<u8>>,
-    pub mapped_path_bytes: u64,
+    /// `None` if build ids are not wanted.
+    pub binaries: Option<&'b Binaries<'b>>,
     pub hardware_ids: Vec<(u32, u64)>,
     pub flow: FlowSearch,
 }
 
-impl Catalog {
+impl<'b> Catalog<'b> {
     /// For records from `offset` on, in the recording that has `description`.
-    pub fn new(description: &Description, offset: u64, index: Option<Index>) -> Self {
+    pub fn new(
+        description: &Description,
+        offset: u64,
+        index: Option<Index>,
+        binaries: Option<&'b Binaries<'b>>,
+    ) -> Self {
         Self {
             attr: description.events[0].attr,
             offset,
@@ -56,8 +58,7 @@ impl Catalog {
             chunks: 0,
             trace_bytes: 0,
             discarded: None,
-            mapped_files: BTreeSet::new(),
-            mapped_path_bytes: 0,
+            binaries,
             hardware_ids: Vec::new(),
             flow: match description.metadata.promises_flow() {
                 true => FlowSearch::START,
@@ -126,17 +127,7 @@ impl Catalog {
                 self.flow.start_chunk();
                 self.chunk = Some((self.offset - self.record.len() as u64, chunk));
             }
-            kernel::MMAP2 => {
-                let path = self
-                    .record
-                    .get(HEADER + size_of::<Mmap2>()..)?
-                    .split(|byte| *byte == 0)
-                    .next()?;
-                if self.mapped_files.len() < MAX_MAPPED_FILES && !self.mapped_files.contains(path) {
-                    self.mapped_path_bytes += path.len() as u64;
-                    self.mapped_files.insert(path.to_vec());
-                }
-            }
+            kernel::MMAP2 => self.binaries?.notice(&self.record),
             kernel::AUX_OUTPUT_HW_ID => {
                 let at = self
                     .record

@@ -28,6 +28,7 @@ pub(crate) use output::{await_reader, is_standard_output};
 #[cfg(feature = "cli")]
 pub(crate) use {progress::Progress, storage::Io};
 
+use self::binaries::Binaries;
 use self::catalog::Catalog;
 use self::lane::{Gaps, LISTED_GAPS};
 use self::output::Output;
@@ -152,9 +153,16 @@ pub(crate) fn run(
         opening,
     ]
     .concat();
+    let binaries = Binaries::new(settings.bundle.as_deref());
+    let binaries = settings.build_ids.then_some(&binaries);
     let mut writer = Writer {
         storage: Storage::new(&output.file, folder.is_some(), settings.io),
-        catalog: Catalog::new(&description, start.len() as u64, folder.map(Index::new)),
+        catalog: Catalog::new(
+            &description,
+            start.len() as u64,
+            folder.map(Index::new),
+            binaries,
+        ),
         header: folder.map(|_| header),
         fixed_trailer,
         sync: settings.sync,
@@ -197,9 +205,14 @@ pub(crate) fn run(
             }
         };
         let writer = &mut writer;
-        let writing =
-            helper("aux-writer").spawn_scoped(scope, move || writer.run(outlet, delete_displaced));
+        let writing = helper("aux-writer").spawn_scoped(scope, move || {
+            writer.run(outlet, delete_displaced);
+            binaries.inspect(|binaries| binaries.close());
+        });
         inlet.writer = Some(writing.context("start the writer")?.thread().clone());
+        // Without this thread, the files are sought at the end.
+        let _ = binaries
+            .map(|binaries| helper("aux-binaries").spawn_scoped(scope, move || binaries.seek()));
         let (counters, link, staging_bytes) = (
             &counters,
             &link,
@@ -278,25 +291,20 @@ fn staging_memory(bytes: usize) -> Result<(LazyMemory, usize)> {
     ))
 }
 
-/// Makes the bundle if one is wanted. Returns the BUILD_ID feature, and what to tell the user.
+/// Completes the bundle if one is wanted. Returns the BUILD_ID feature, and what to tell the user.
 fn keep_binaries(
     settings: &Settings,
     description: &Description,
     writer: &Writer,
 ) -> (Vec<u8>, Vec<String>) {
-    if !settings.build_ids {
-        return Default::default();
-    }
     let catalog = &writer.catalog;
+    let Some(binaries) = catalog.binaries else {
+        return Default::default();
+    };
     let kernel = !description.events[0].attr.has(flag::EXCLUDE_KERNEL);
-    let binaries = binaries::identify(&catalog.mapped_files, kernel, settings.bundle.is_some());
     let used = catalog.boundary + writer.fixed_trailer + Index::len_for(catalog.chunks);
     let room = settings
         .max_bytes
         .map_or(u64::MAX, |max| max.saturating_sub(used));
-    let notes = settings
-        .bundle
-        .iter()
-        .flat_map(|bundle| binaries::save(&binaries, &catalog.mapped_files, bundle));
-    (binaries::feature(&binaries, room), notes.collect())
+    binaries.finish(kernel, room)
 }

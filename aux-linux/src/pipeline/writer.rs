@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use zerocopy::IntoBytes;
 
+use super::binaries::Binaries;
 use super::catalog::Catalog;
 use super::staging::{Block, Outlet};
 use super::storage::{BATCH, Storage};
@@ -13,12 +14,9 @@ use crate::perfdata::encode::feature_table;
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{FileHeader, Section, feature};
 
-/// What a build id adds to the trailer beside its path.
-const BUILD_ID_BYTES: u64 = 48;
-
 pub(super) struct Writer<'f> {
     pub storage: Storage<'f>,
-    pub catalog: Catalog,
+    pub catalog: Catalog<'f>,
     /// `None` for a pipe.
     pub header: Option<FileHeader>,
     /// The trailer's size without the index and the build ids.
@@ -95,8 +93,7 @@ impl Writer<'_> {
 
     fn trailer_size(&self) -> u64 {
         let catalog = &self.catalog;
-        let build_ids =
-            catalog.mapped_path_bytes + BUILD_ID_BYTES * catalog.mapped_files.len() as u64;
+        let build_ids = catalog.binaries.map_or(0, Binaries::feature_bytes);
         self.fixed_trailer + Index::len_for(catalog.chunks) + build_ids
     }
 

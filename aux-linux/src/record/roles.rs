@@ -56,6 +56,9 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
     let tracks_switches = configured.switches != Switches::None && !switches_apart;
     let mut tracking =
         flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK | flag::KSYMBOL;
+    if options.output.build_ids {
+        tracking |= flag::BUILD_ID;
+    }
     if tracks_switches {
         tracking |= flag::CONTEXT_SWITCH;
     }
