@@ -20,8 +20,8 @@ const CASES: [(&str, &str); 3] = [
     // The neighbours start with the workload, so that a slow start-up is not made slower still.
     (
         "busy",
-        "mkfifo go; for i in 1 2; do (: <go; exec spin) & done; \
-         RECORD -o perf.data -- sh -c ': >go; exec spin 40' && killall spin",
+        "mkfifo go; for i in 1 2; do (: <go; exec neighbour) & done; \
+         RECORD -o perf.data -- sh -c ': >go; exec spin 40' && killall neighbour",
     ),
     ("stall", "RECORD -o - -- spin 40 | stall 1024 10 >/dev/null"),
 ];
@@ -50,7 +50,7 @@ fn guest() -> Guest {
     guest
 }
 
-/// The share of the offered trace that reached a ring, and the truncations, by the module's own count.
+/// The share of the workload's time that was traced, and the truncations, by the module's own count.
 fn kept(user: User, script: &str) -> (f64, u64) {
     let mut guest = guest();
     guest.run(user, script).ok();
@@ -69,7 +69,7 @@ fn kept(user: User, script: &str) -> (f64, u64) {
     }
     (
         // Rounded down, so that 100 means all.
-        (1000 * counters.written / counters.offered) as f64 / 10.0,
+        (1000 * counters.traced() / (counters.traced() + counters.untraced())) as f64 / 10.0,
         counters.truncations,
     )
 }

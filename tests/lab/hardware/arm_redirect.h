@@ -57,3 +57,7 @@
 #include "linux/drivers/hwtracing/coresight/coresight-priv.h"
 #define coresight_find_default_sink(source) (lab_default_sink ? coresight_find_default_sink(source) : NULL)
 #endif
+
+#ifdef DEFINES_PR_FMT
+#undef pr_fmt
+#endif

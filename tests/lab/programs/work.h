@@ -9,20 +9,40 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /*
- * A system call that the module counts as the calling function's own time, by this sixth argument.
+ * The hardware knows a workload by this value in the register of a system call's sixth argument,
+ * and counts the ticks on which one runs untraced.
+ */
+#ifndef WORKLOAD_MARK
+#define WORKLOAD_MARK 0x1ab71e
+#endif
+
+/* 50,000 instructions. */
+INLINE void burn(void)
+{
+	long turns = 25000;
+
+#ifdef __x86_64__
+	asm volatile("mov %1, %%r9; 1: dec %0; jnz 1b; xor %%r9, %%r9"
+		     : "+r"(turns) : "i"(WORKLOAD_MARK) : "r9", "cc");
+#else
+	asm volatile("movz x5, %1; movk x5, %2, lsl 16; 1: subs %0, %0, 1; b.ne 1b; mov x5, 0"
+		     : "+r"(turns) : "i"(WORKLOAD_MARK & 0xffff), "i"(WORKLOAD_MARK >> 16) : "x5", "cc");
+#endif
+}
+
+/*
+ * A system call that the hardware can count as the calling function's own time.
  * On a loaded host, QEMU may deliver every tick inside the loop's system calls.
  */
-#define OWN_TIME 0x1ab71e
-
 INLINE long own_call(long call, long a, void *b, long c)
 {
 #ifdef __x86_64__
 	asm volatile("mov %4, %%r9; syscall; xor %%r9, %%r9"
-		     : "+a"(call) : "D"(a), "S"(b), "d"(c), "i"(OWN_TIME) : "rcx", "r9", "r11", "memory");
+		     : "+a"(call) : "D"(a), "S"(b), "d"(c), "i"(WORKLOAD_MARK) : "rcx", "r9", "r11", "memory");
 	return call;
 #else
 	register long x0 asm("x0") = a, x1 asm("x1") = (long)b, x2 asm("x2") = c;
-	register long x5 asm("x5") = OWN_TIME, x8 asm("x8") = call;
+	register long x5 asm("x5") = WORKLOAD_MARK, x8 asm("x8") = call;
 
 	asm volatile("svc 0; mov x5, 0" : "+r"(x0), "+r"(x5) : "r"(x1), "r"(x2), "r"(x8) : "memory");
 	return x0;
@@ -71,8 +91,7 @@ INLINE long progress(int timer, long *last)
 		long last = cpu_microseconds();				\
 		int timer = start_beat();				\
 		for (long left = milliseconds * 1000; left > 0;) {	\
-			for (volatile int i = 0; i < 10000; i++)	\
-				;					\
+			burn();						\
 			left -= progress(timer, &last);			\
 		}							\
 		close(timer);						\

@@ -12,7 +12,7 @@ usage: tests/lab/sh [OPTIONS] 'COMMAND'
 Boots a guest and runs COMMAND in its shell, in /case, with aux-linux, perf and
 the lab's programs on the PATH. Exits with the command's status.
 
-  --kernel NAME     6.12 (default), 6.1, arm-4k or arm-16k
+  --kernel NAME     6.12 (default), 6.1, newest, arm-4k, arm-16k or arm-newest
   --cpus N          2 (default), 1, or counted: one CPU at an instruction per ns
   --user            run without privilege
   --module 'A=1 …'  the module's parameters, or `none` for no trace PMU
@@ -89,6 +89,7 @@ fn run(options: Options) -> Result<u8, String> {
     for (path, bytes) in options.puts.iter().zip(files) {
         guest.put(base_name(path), &bytes);
     }
+    guest.allow_warnings();
     if options.module != "none" {
         guest.load(&options.module);
     }
@@ -96,6 +97,12 @@ fn run(options: Options) -> Result<u8, String> {
     let output = guest.run(options.user, &options.command);
     print!("{}", output.stdout);
     eprint!("{}", output.stderr);
+    eprint!(
+        "{}",
+        guest
+            .root("dmesg | sed -n '/cut here/,/end trace/p'")
+            .stdout
+    );
     for path in &options.gets {
         let name = Path::new(base_name(path));
         std::fs::write(name, guest.get(path)).map_err(|error| format!("{name:?}: {error}"))?;

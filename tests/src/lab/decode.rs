@@ -1,11 +1,36 @@
 //! Stock perf on the host, as the judge of a recording.
 
 use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use super::Recording;
 use super::blocks::Format;
+use super::{Output, Recording, machine};
 use crate::host;
+
+/// A release of perf on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Perf {
+    /// Debian 12's, which is 6.1.
+    Old,
+    /// Debian's newest.
+    Newest,
+}
+
+impl Perf {
+    /// Both.
+    pub const ALL: [Self; 2] = [Self::Old, Self::Newest];
+
+    /// A command line for it.
+    pub fn command(self) -> Command {
+        let mut perf = match self {
+            Self::Old => Command::new("perf"),
+            Self::Newest => Command::new(machine::tools().join("perf")),
+        };
+        perf.env("DEBUGINFOD_URLS", "");
+        perf
+    }
+}
 
 /// One address that the decoder found.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,15 +44,51 @@ pub struct Sample {
 }
 
 impl Recording {
-    /// What `perf ARGUMENTS` prints for this file, where the first is `script`, `report` or `buildid-list`.
-    pub fn perf(&self, arguments: &str) -> String {
-        let mut perf = Command::new("perf");
-        perf.arg("--buildid-dir").arg(self.cache.path());
-        perf.args(arguments.split(' ')).arg("-i").arg(self.path());
+    /// Runs `perf ARGUMENTS` on this file, where the first is `script`, `report` or `buildid-list`.
+    /// The newest perf's `report -D` exits 0 on a file that it refuses.
+    pub fn run_perf(&self, perf: Perf, arguments: &str) -> Output {
+        let mut command = perf.command();
+        command.arg("--buildid-dir").arg(self.cache.path());
+        command
+            .args(arguments.split(' '))
+            .arg("-i")
+            .arg(self.path());
         if let Some(root) = self.root.as_ref().filter(|_| arguments != "buildid-list") {
-            perf.arg("--symfs").arg(root);
+            command.arg("--symfs").arg(root);
         }
-        host::stdout(&mut perf)
+        let output = command.output().expect("running perf");
+        Output {
+            command: format!("{perf:?} perf {arguments}"),
+            status: output
+                .status
+                .code()
+                .unwrap_or_else(|| 128 + output.status.signal().unwrap()),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+
+    /// What the old perf prints for `arguments`, which must succeed.
+    #[track_caller]
+    pub fn perf(&self, arguments: &str) -> String {
+        self.run_perf(Perf::Old, arguments).ok().stdout
+    }
+
+    #[track_caller]
+    fn script(&self, perf: Perf) -> Output {
+        // SPE's samples are of memory accesses, and the others' of branches.
+        let kind = match self.format() {
+            Format::Spe => 'M',
+            _ => 'b',
+        };
+        let arguments = format!("script --itrace={kind}e -F comm,tid,ip,sym");
+        self.run_perf(perf, &arguments).ok()
+    }
+
+    /// What `perf` says on standard error as it decodes the trace.
+    #[track_caller]
+    pub fn warnings(&self, perf: Perf) -> String {
+        self.script(perf).stderr
     }
 
     pub(super) fn use_bundle(&mut self, tar: &[u8]) {
@@ -43,14 +104,9 @@ impl Recording {
     }
 
     /// The decoded addresses in order, and the decoder's errors.
-    pub fn decode(&self) -> (Vec<Sample>, Vec<String>) {
-        // SPE's samples are of memory accesses, and the others' of branches.
-        let kind = if self.format() == Format::Spe {
-            'M'
-        } else {
-            'b'
-        };
-        let text = self.perf(&format!("script --itrace={kind}e -F comm,tid,ip,sym"));
+    #[track_caller]
+    pub fn decode(&self, perf: Perf) -> (Vec<Sample>, Vec<String>) {
+        let text = self.script(perf).stdout;
         let (mut samples, mut errors) = (Vec::new(), Vec::new());
         for line in text.lines() {
             let words: Vec<&str> = line.split_whitespace().collect();
@@ -69,27 +125,43 @@ impl Recording {
         (samples, errors)
     }
 
-    /// Asserts that perf finds each of `functions` and no error, and returns what it found.
+    /// Asserts that both perfs find each of `functions` and no error, and returns what the old one found.
     #[track_caller]
     pub fn assert_shows(&self, functions: &[&str]) -> Vec<Sample> {
-        let (samples, errors) = self.decode();
-        let first_errors = &errors[..errors.len().min(5)];
-        assert!(errors.is_empty(), "decoder errors: {first_errors:#?}");
-        assert_found(&samples, functions);
+        let samples = self.assert_shows_in(Perf::Old, functions);
+        self.assert_shows_in(Perf::Newest, functions);
         samples
     }
 
-    /// The same for a trace with gaps, each of which the decoder may complain of.
+    /// The same for one perf.
+    #[track_caller]
+    pub fn assert_shows_in(&self, perf: Perf, functions: &[&str]) -> Vec<Sample> {
+        let (samples, errors) = self.decode(perf);
+        let first_errors = &errors[..errors.len().min(5)];
+        assert!(
+            errors.is_empty(),
+            "{perf:?} perf's errors: {first_errors:#?}"
+        );
+        assert_found(perf, &samples, functions);
+        samples
+    }
+
+    /// Asserts that both perfs find each of `functions` in a trace whose gaps they may complain of.
     #[track_caller]
     pub fn assert_shows_despite_gaps(&self, functions: &[&str]) {
-        assert_found(&self.decode().0, functions);
+        for perf in Perf::ALL {
+            assert_found(perf, &self.decode(perf).0, functions);
+        }
     }
 }
 
 #[track_caller]
-fn assert_found(samples: &[Sample], functions: &[&str]) {
+fn assert_found(perf: Perf, samples: &[Sample], functions: &[&str]) {
     let found: BTreeSet<&str> = samples.iter().map(|s| s.symbol.as_str()).collect();
     for function in functions {
-        assert!(found.contains(function), "no {function} among {found:?}");
+        assert!(
+            found.contains(function),
+            "{perf:?} perf has no {function} among {found:?}"
+        );
     }
 }

@@ -65,23 +65,74 @@ impl Output {
     }
 }
 
-/// The module's own account since it was loaded. The first four are bytes.
-#[derive(Clone, Copy, Debug)]
+/// The hardware's own account since it was loaded.
+#[derive(Clone, Debug)]
 pub struct Counters {
-    /// All that the traced tasks gave rise to: the sum of the next three.
-    pub offered: u64,
-    /// Put in an AUX ring.
+    /// Bytes that the trace units put out, which a sink may have overwritten since.
     pub written: u64,
-    /// Offered while the event was on but the hardware stopped or overflowing.
-    pub dropped: u64,
-    /// Offered while the event was off.
-    pub untraced: u64,
-    /// Segments that ended with the TRUNCATED flag.
+    /// Segments that a driver ended with the TRUNCATED flag.
     pub truncations: u64,
-    /// Segments that ended because the hardware reached a limit.
+    /// Interrupts that the hardware raised.
     pub interrupts: u64,
+    /// Times that a driver programmed the hardware in a way that its manual forbids.
+    pub errors: u64,
     /// Bytes of the replayed file that are still to come.
     pub replay_left: u64,
+    /// By CPU number.
+    pub cpus: Vec<CpuCounters>,
+}
+
+/// What one CPU has counted. Its ticks are those that found a workload in user space.
+#[derive(Clone, Copy, Debug)]
+pub struct CpuCounters {
+    /// Whole blocks written, which is the serial number of the next.
+    pub blocks: u64,
+    /// Ticks on which a trace unit was running.
+    pub traced: u64,
+    /// Ticks on which none was.
+    pub untraced: u64,
+}
+
+impl Counters {
+    fn parse(text: &str) -> Self {
+        let rows = |name: &'static str| {
+            let lines = text.lines().filter_map(move |line| line.strip_prefix(name));
+            lines.map(|line| {
+                line.split_whitespace()
+                    .map(|word| word.parse().unwrap())
+                    .collect::<Vec<u64>>()
+            })
+        };
+        let counter = |name| rows(name).next().expect("the module is not loaded")[0];
+        let cpu = |row: Vec<u64>| CpuCounters {
+            blocks: row[0],
+            traced: row[1],
+            untraced: row[2],
+        };
+        Self {
+            written: counter("written"),
+            truncations: counter("truncations"),
+            interrupts: counter("interrupts"),
+            errors: counter("errors"),
+            replay_left: counter("replay_left"),
+            cpus: rows("cpu").map(cpu).collect(),
+        }
+    }
+
+    /// Whole blocks, on all CPUs.
+    pub fn blocks(&self) -> u64 {
+        self.cpus.iter().map(|cpu| cpu.blocks).sum()
+    }
+
+    /// Traced ticks, on all CPUs.
+    pub fn traced(&self) -> u64 {
+        self.cpus.iter().map(|cpu| cpu.traced).sum()
+    }
+
+    /// Untraced ticks, on all CPUs.
+    pub fn untraced(&self) -> u64 {
+        self.cpus.iter().map(|cpu| cpu.untraced).sum()
+    }
 }
 
 /// Sole use of a guest, until dropped. Hold one at a time, or two tests may deadlock.
@@ -93,6 +144,8 @@ pub struct Guest {
     /// How long a command may take, by the host's clock, before the test fails.
     pub timeout: Duration,
     last_command: String,
+    may_warn: bool,
+    spoiled: bool,
     qemu: MutexGuard<'static, Option<Qemu>>,
 }
 
@@ -114,6 +167,8 @@ impl Machine {
             machine: self,
             timeout: PATIENCE,
             last_command: String::new(),
+            may_warn: false,
+            spoiled: false,
             qemu: slot.lock().unwrap_or_else(PoisonError::into_inner),
         };
         // A process may outlive its turn, so the reset comes first and not last.
@@ -128,15 +183,26 @@ impl Machine {
 }
 
 impl Guest {
-    /// Loads the module afresh with `parameters`, which zeroes its counters.
+    /// Loads the hardware afresh with `parameters`, which zeroes its counters, and then its drivers.
     #[track_caller]
     pub fn load(&mut self, parameters: &str) {
         let clock = match self.machine.1 {
             Cpus::Counted => "tick_us=16",
             Cpus::One | Cpus::Two => "tick_us=256 own_calls=1",
         };
-        let load = format!("lab-unload && insmod /modules/aux_lab.ko {clock} {parameters}");
-        self.root(&load).ok();
+        self.root(&format!("lab-load {clock} {parameters}")).ok();
+    }
+
+    /// Has the next turn boot another guest, as this one is about to be changed for good.
+    pub fn discard_afterwards(&mut self) {
+        self.spoiled = true;
+    }
+
+    /// Lets the kernel WARN during this turn; `dmesg` shows whether it did. Many warnings
+    /// come once in a boot, so the guest is discarded afterwards.
+    pub fn allow_warnings(&mut self) {
+        self.may_warn = true;
+        self.discard_afterwards();
     }
 
     /// Runs a shell command in a session of its own, with no input.
@@ -200,24 +266,7 @@ impl Guest {
     /// What the module has counted.
     pub fn counters(&mut self) -> Counters {
         let reply = self.request("run", "0", b"cat /sys/module/aux_lab/parameters/counters");
-        let text = String::from_utf8(reply.output).unwrap();
-        let counter = |name: &str| {
-            let value = text.lines().find_map(|line| line.strip_prefix(name));
-            value
-                .expect("the module is not loaded")
-                .trim()
-                .parse()
-                .unwrap()
-        };
-        Counters {
-            offered: counter("offered"),
-            written: counter("written"),
-            dropped: counter("dropped"),
-            untraced: counter("untraced"),
-            truncations: counter("truncations"),
-            interrupts: counter("interrupts"),
-            replay_left: counter("replay_left"),
-        }
+        Counters::parse(&String::from_utf8(reply.output).unwrap())
     }
 
     #[track_caller]
@@ -238,9 +287,10 @@ impl Guest {
         let reply = qemu.request([verb.as_bytes(), subject.as_bytes(), payload], self.timeout);
         qemu.set_frozen(counted);
         let console = qemu.console();
-        let warned = ["WARNING: CPU", "BUG:", "Oops"].map(|sign| console.contains(sign));
+        let crashed = console.contains("BUG:") || console.contains("Oops");
+        let warned = console.contains("] WARNING: ") && !self.may_warn;
         let trouble = match reply {
-            Ok(reply) if !warned.contains(&true) => {
+            Ok(reply) if !crashed && !warned => {
                 *self.qemu = Some(qemu);
                 return reply;
             }
@@ -255,8 +305,11 @@ impl Guest {
 }
 
 impl Drop for Guest {
-    /// Tests loop over machines, so a failure must say which it was on.
     fn drop(&mut self) {
+        if self.spoiled {
+            *self.qemu = None;
+        }
+        // Tests loop over machines, so a failure must say which it was on.
         if std::thread::panicking() {
             eprintln!("on {:?}, after {}", self.machine, self.last_command);
         }

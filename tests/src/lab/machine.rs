@@ -13,10 +13,14 @@ pub enum Kernel {
     X86_6_1,
     /// Linux 6.12 on x86-64.
     X86_6_12,
+    /// Debian's newest Linux on x86-64.
+    X86Newest,
     /// Linux 6.12 on arm64, with 4 KiB pages.
     Arm4K,
     /// Linux 6.12 on arm64, with 16 KiB pages.
     Arm16K,
+    /// Debian's newest Linux on arm64, with 4 KiB pages.
+    ArmNewest,
 }
 
 /// How many CPUs a guest has, and how its time passes.
@@ -45,9 +49,22 @@ pub fn board_binary(architecture: &str) -> PathBuf {
     printed_path("tests/cross/build", architecture)
 }
 
+/// The folder with Debian 13's QEMU and its newest perf.
+pub(super) fn tools() -> &'static Path {
+    static TOOLS: OnceLock<PathBuf> = OnceLock::new();
+    TOOLS.get_or_init(|| printed_path("tests/lab/setup", "tools"))
+}
+
 impl Kernel {
     /// Every kernel.
-    pub const ALL: [Self; 4] = [Self::X86_6_1, Self::X86_6_12, Self::Arm4K, Self::Arm16K];
+    pub const ALL: [Self; 6] = [
+        Self::X86_6_1,
+        Self::X86_6_12,
+        Self::X86Newest,
+        Self::Arm4K,
+        Self::Arm16K,
+        Self::ArmNewest,
+    ];
 
     /// Its name in `tests/lab/setup` and `tests/lab/sh`.
     pub fn name(self) -> &'static str {
@@ -56,11 +73,14 @@ impl Kernel {
             Self::X86_6_12 => "6.12",
             Self::Arm4K => "arm-4k",
             Self::Arm16K => "arm-16k",
+            Self::X86Newest => "newest",
+            Self::ArmNewest => "arm-newest",
         }
     }
 
-    fn is_arm(self) -> bool {
-        matches!(self, Self::Arm4K | Self::Arm16K)
+    /// Whether it is for arm64.
+    pub fn is_arm(self) -> bool {
+        matches!(self, Self::Arm4K | Self::Arm16K | Self::ArmNewest)
     }
 
     /// The host's copy of the files that its guests boot with.
@@ -77,9 +97,12 @@ impl Kernel {
     /// The guests' `aux-linux`. On Arm it is the static binary that boards get.
     pub(super) fn recorder(self) -> &'static Path {
         static RECORDERS: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
-        RECORDERS[usize::from(self.is_arm())].get_or_init(|| match self.is_arm() {
-            true => board_binary("aarch64"),
-            false => host::binary().into(),
+        RECORDERS[usize::from(self.is_arm())].get_or_init(|| {
+            match std::env::var_os("AUX_LAB_RECORDER") {
+                Some(path) => path.into(),
+                None if self.is_arm() => board_binary("aarch64"),
+                None => host::binary().into(),
+            }
         })
     }
 }
@@ -102,24 +125,34 @@ impl Machine {
     /// QEMU and its arguments, without the console and the channel.
     pub(super) fn qemu(self) -> Vec<String> {
         let Self(kernel, cpus) = self;
-        let (board, boot) = if kernel.is_arm() {
-            let board = "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off,sme=off";
-            (board, "console=ttyAMA0")
+        let (program, board, boot) = if kernel.is_arm() {
+            let board = "-M virt,gic-version=3 -cpu neoverse-n1";
+            // SPE's driver refuses to load where the kernel is unmapped from user space.
+            ("qemu-system-aarch64", board, "console=ttyAMA0 kpti=off")
         } else {
-            let board =
-                "qemu-system-x86_64 -cpu max,vendor=GenuineIntel,family=6,model=85,la57=off";
-            (board, "console=ttyS0 tsc=reliable")
+            let board = "-cpu max,vendor=GenuineIntel,family=6,model=85,la57=off";
+            ("qemu-system-x86_64", board, "console=ttyS0 tsc=reliable")
         };
-        let cpus = match cpus {
-            Cpus::Counted => "-icount shift=0,sleep=off",
-            Cpus::One => "-smp 1",
-            Cpus::Two => "-smp 2",
+        let (time, tree) = match cpus {
+            Cpus::Counted => ("-icount shift=0,sleep=off", "board-1.dtb"),
+            Cpus::One => ("-smp 1", "board-1.dtb"),
+            Cpus::Two => ("-smp 2", "board-2.dtb"),
         };
-        let words = format!("{board} {cpus} -accel tcg -m 1G -nodefaults -display none -no-reboot");
-        let mut words: Vec<String> = words.split(' ').map(String::from).collect();
-        for (flag, file) in [("-kernel", "vmlinuz"), ("-initrd", "initrd")] {
-            let path = kernel.folder().join(kernel.name()).join(file);
-            words.extend([flag.into(), path.display().to_string()]);
+        let path = |file: &str| kernel.folder().join(file).display().to_string();
+        let options =
+            format!("{board} {time} -accel tcg -m 1G -nodefaults -display none -no-reboot");
+        let mut words = vec![path(&format!("bin/{program}"))];
+        words.extend(options.split(' ').map(String::from));
+        for (flag, file) in [
+            ("-L", "bin/qemu"),
+            ("-L", "bin/seabios"),
+            ("-kernel", &format!("{}/vmlinuz", kernel.name())),
+            ("-initrd", &format!("{}/initrd", kernel.name())),
+        ] {
+            words.extend([flag.into(), path(file)]);
+        }
+        if kernel.is_arm() {
+            words.extend(["-dtb".into(), path(tree)]);
         }
         // A loaded host trips the kernel's watchdogs, and the self-tests only cost time.
         // So do random addresses: QEMU translates a program again for each.

@@ -1,4 +1,4 @@
-//! A real kernel under QEMU, with a module that stands in for trace hardware.
+//! A real kernel under QEMU, whose own trace drivers run over emulated hardware.
 //!
 //! ```no_run
 //! use aux_tests::lab::{Cpus, Kernel, Machine};
@@ -21,8 +21,8 @@ mod recording;
 mod serials;
 
 pub use blocks::Block;
-pub use decode::Sample;
-pub use guest::{Counters, Guest, Output, User};
+pub use decode::{Perf, Sample};
+pub use guest::{Counters, CpuCounters, Guest, Output, User};
 pub use machine::{Cpus, Kernel, Machine, board_binary};
 pub use recording::{Attr, AuxRecord, Chunk, Recording};
 pub use serials::Serials;

@@ -14,7 +14,7 @@ pub struct Serials {
     pub lost: u64,
     /// Blocks that are repeated or out of order.
     pub disordered: u64,
-    /// Places where the task ran on while the hardware was off or stopped.
+    /// Places where a workload ran on while the hardware was off or stopped.
     pub pauses: u64,
     /// Ring positions at which a stretch of stray bytes ends, where no flag explains it.
     pub damage: Vec<u64>,
@@ -28,17 +28,23 @@ impl Recording {
             let cuts = self.cuts(run);
             let (mut at, mut stray_from) = (0, None);
             while at <= run.bytes.len() {
-                let block = format.block(&run.bytes[at..]);
-                let position = run.position + at as u64;
-                if block.is_some() || at == run.bytes.len() {
+                let (bytes, position) = (&run.bytes[at..], run.position + at as u64);
+                let block = format.block(bytes, run.queue, position);
+                let known =
+                    block.map_or_else(|| format.filler(bytes), |_| Some(format.block_size()));
+                if block.is_some() || bytes.is_empty() {
                     let excused = |from| cuts.range(from..=position).next().is_some();
                     if stray_from.take().is_some_and(|from| !excused(from)) {
                         serials.damage.push(position);
                     }
-                } else if !format.padding().contains(&run.bytes[at]) {
+                } else if known.is_none() {
                     stray_from.get_or_insert(position);
                 }
-                at += block.map_or(1, |_| format.block_size());
+                at += match known {
+                    // What is left of a cut packet could pass for a longer one, and hide a block.
+                    Some(len) if block.is_some() || !hides_block(format, bytes, len) => len,
+                    _ => 1,
+                };
                 serials.blocks.extend(block);
             }
         }
@@ -46,7 +52,7 @@ impl Recording {
         if format == Format::FramedEtm && runs.iter().any(|run| run.queue != runs[0].queue) {
             serials
                 .blocks
-                .sort_by_key(|block| (block.ring, block.serial));
+                .sort_by_key(|block| (block.cpu, block.serial));
         }
         serials.count_gaps();
         serials
@@ -64,16 +70,20 @@ impl Recording {
     }
 }
 
+fn hides_block(format: Format, bytes: &[u8], len: usize) -> bool {
+    (1..len).any(|at| format.block(&bytes[at..], 0, 0).is_some())
+}
+
 impl Serials {
     fn count_gaps(&mut self) {
         let mut expected: HashMap<u16, (u64, u64)> = HashMap::new();
         for block in &self.blocks {
-            let (serial, missed) = expected.entry(block.ring).or_default();
+            let (serial, untraced) = expected.entry(block.cpu).or_default();
             match block.serial.checked_sub(*serial) {
                 Some(skipped) => {
                     self.lost += skipped;
-                    self.pauses += u64::from(block.missed != *missed);
-                    (*serial, *missed) = (block.serial + 1, block.missed);
+                    self.pauses += u64::from(block.untraced != *untraced);
+                    (*serial, *untraced) = (block.serial + 1, block.untraced);
                 }
                 None => self.disordered += 1,
             }

@@ -18,7 +18,9 @@ pub const FAMILY: &str = "sh -c 'threads 3 8; parent 4'";
 
 /// `RECORD` with `flags` on `command`, beside two spinning neighbours.
 pub fn beside_neighbours(flags: &str, command: &str) -> String {
-    format!("spin & spin & RECORD {flags} -- {command}; status=$?; killall spin; exit $status")
+    format!(
+        "neighbour & neighbour & RECORD {flags} -- {command}; status=$?; killall neighbour; exit $status"
+    )
 }
 
 /// `RECORD` with `flags` on `command`, to storage that stops for `ms` after each `kib`.
@@ -37,7 +39,7 @@ pub fn a_late_reader_reports_its_loss(guest: &mut Guest, ring: &str) {
     recorded.assert_accounted(guest);
     recorded.file.assert_shows_despite_gaps(&["delta"]);
     let counters = guest.counters();
-    assert!(recorded.file.truncations() > 0 && counters.offered > counters.written);
+    assert!(recorded.file.truncations() > 0 && counters.untraced() > 0);
     let gaps = recorded.report["gaps"].as_array().unwrap();
     let placed = |gap: &Value| {
         gap["cpu"].is_u64()

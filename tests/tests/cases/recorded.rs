@@ -57,10 +57,7 @@ impl Recorded {
         let gaps = self.number("losses") + self.count("collision");
         let pauses = serials.pauses;
         assert!(pauses <= self.pauses_for(gaps), "{pauses}: {context}");
-        assert!(
-            gaps > 0 || counters.offered == counters.written,
-            "{context}"
-        );
+        assert!(gaps > 0 || counters.untraced() == 0, "{context}");
         self
     }
 
@@ -73,7 +70,7 @@ impl Recorded {
     #[track_caller]
     pub fn assert_lossless(&self, guest: &mut Guest) -> &Self {
         assert_eq!(self.number("losses"), 0, "{}", self.report);
-        assert_eq!(guest.counters().untraced, 0);
+        assert_eq!(guest.counters().untraced(), 0);
         self.assert_accounted(guest)
     }
 }

@@ -22,7 +22,7 @@ fn perf_records_and_decodes_every_producer() {
             assert_eq!(recording.serials().assert_intact().pauses, 0);
         }
         let counters = guest.counters();
-        assert_eq!(counters.offered, counters.written);
+        assert_eq!((counters.untraced(), counters.errors), (0, 0));
     }
 }
 
@@ -61,7 +61,7 @@ fn an_etr_that_wraps_keeps_its_newest_trace_behind_a_barrier() {
     );
     let serials = recording.serials();
     assert!(serials.lost > 0 && serials.damage.is_empty());
-    assert!(guest.counters().dropped > 0);
+    assert!(guest.counters().written > recording.trace_bytes());
 }
 
 #[test]
@@ -99,5 +99,5 @@ fn a_cpu_without_a_sink_cannot_map_or_is_silent() {
     let on_cpu_1 = format!("taskset 2 {PERF} --per-thread -e cs_etm//u -- spin 5");
     guest.root(&on_cpu_1).ok();
     assert!(guest.recording("perf.data").chunks.is_empty());
-    assert!(guest.counters().dropped > 0);
+    assert!(guest.counters().untraced() > 0);
 }

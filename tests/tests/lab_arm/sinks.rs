@@ -20,14 +20,17 @@ fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
         assert_eq!(recorded.number("losses"), recorded.count("flush_pause"));
         assert!(recorded.count("flush_pause") > 10);
         let counters = guest.counters();
-        assert_eq!(counters.dropped, 0);
+        assert_eq!(counters.truncations, 0);
         assert!(counters.written > 3_000_000, "{counters:?}");
     }
 
     let mut guest = COUNTED.guest(MODULE);
     let perf = format!("perf record -q -N -B --no-bpf-event {LINE}");
     guest.user(&perf).ok();
-    assert!(guest.counters().dropped > 0, "perf has learned to flush");
+    assert!(
+        guest.counters().truncations > 0,
+        "perf has learned to flush"
+    );
 }
 
 #[test]

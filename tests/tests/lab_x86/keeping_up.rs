@@ -29,7 +29,7 @@ fn the_writer_does_not_make_an_unprivileged_drain_late() {
             guest.load(flood(&guest));
             Recorded::by(&mut guest, User::Unprivileged, &script).assert_accounted(&mut guest);
             let counters = guest.counters();
-            counters.written * 100 >= counters.offered * percent
+            counters.traced() * 100 >= (counters.traced() + counters.untraced()) * percent
         });
         assert!(kept_enough, "{ring}: {:?}", guest.counters());
     }

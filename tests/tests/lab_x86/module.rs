@@ -22,7 +22,7 @@ fn perf_records_and_decodes_every_block() {
         assert_eq!(recording.serials().assert_intact().pauses, 0);
         let counters = guest.counters();
         assert_eq!(recording.trace_bytes(), counters.written);
-        assert_eq!(counters.offered, counters.written);
+        assert_eq!((counters.untraced(), counters.errors), (0, 0));
     }
 }
 
@@ -37,10 +37,7 @@ fn a_stopped_reader_gets_one_ring_and_the_rest_is_counted() {
     assert!(recording.serials().assert_intact().pauses > 0);
     let counters = guest.counters();
     assert_eq!(counters.truncations, recording.truncations());
-    assert!(
-        counters.dropped + counters.untraced > 60_000,
-        "{counters:?}"
-    );
+    assert!(counters.untraced() > 3_000 / 16, "{counters:?}");
 }
 
 #[test]
@@ -72,8 +69,8 @@ fn time_with_the_event_off_is_counted() {
     guest.root("mkfifo ctl ack").ok();
     let arguments = format!("--control fifo:ctl,ack -e intel_pt//u -- sh -c '{pause}; spin 1'");
     assert_eq!(record(&mut guest, &arguments).serials().pauses, 1);
-    let untraced = guest.counters().untraced;
-    assert!((15_000..25_000).contains(&untraced), "{untraced} bytes");
+    let untraced = guest.counters().untraced() * 16;
+    assert!((7_500..12_500).contains(&untraced), "{untraced} µs");
 }
 
 #[test]
