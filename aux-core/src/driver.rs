@@ -34,6 +34,24 @@ impl Driver {
         matches!(self, Self::Etr)
     }
 
+    /// The packet at which a decoder can start, where the hardware does not write one at each
+    /// enable: Intel PT's PSB.
+    pub const fn sync_packet(self) -> Option<[u8; 16]> {
+        match self {
+            Self::IntelPt => Some(0x8202_8202_8202_8202_8202_8202_8202_8202_u128.to_le_bytes()),
+            Self::Trbe | Self::Etr | Self::Spe => None,
+        }
+    }
+
+    /// About how many bytes lie between two [sync packets](Self::sync_packet) of an event
+    /// whose attr has this `config`.
+    pub const fn sync_period(self, config: u64) -> Option<u64> {
+        match self {
+            Self::IntelPt => Some(2048_u64.wrapping_shl((config >> 24) as u32 & 15)),
+            Self::Trbe | Self::Etr | Self::Spe => None,
+        }
+    }
+
     /// Whether the decoder pairs each AUX record with one stored chunk, so
     /// that a record's range must never be split between two.
     pub const fn pairs_records(self) -> bool {

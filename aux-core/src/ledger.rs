@@ -23,10 +23,25 @@ pub enum GapKind {
     WriteFailed,
     /// Tracing was stopped to flush a sink while the task ran on.
     FlushPause,
-    /// A CPU went offline, and ran untraced for a moment when it returned.
+    /// A CPU went offline. Trace that it had not announced is gone, and it ran untraced for a
+    /// moment when it returned.
     CpuOffline,
     /// Tracing was restarted, and so paused for a moment, while the hardware was running.
     Restart,
+    /// The kernel switched a task's event off, with no record, and the task ran on.
+    Untraced,
+    /// Two CPUs met at a shared sink, which may then have dropped trace or given it up twice.
+    SinkRace,
+    /// The kernel ended the tracing of a task as it ran a privileged or unreadable program.
+    Detached,
+    /// Some threads, children or CPUs may never have been traced.
+    Unattached,
+    /// The recording was cut short or damaged here, and then repaired.
+    Cut,
+    /// Tracing was paused for a snapshot, or on request. Not a [loss](Self::is_loss).
+    Pause,
+    /// A flight recorder had no room for the sideband of the oldest trace in a snapshot.
+    Forgotten,
 }
 
 impl GapKind {
@@ -42,6 +57,13 @@ impl GapKind {
         Self::FlushPause,
         Self::CpuOffline,
         Self::Restart,
+        Self::Untraced,
+        Self::SinkRace,
+        Self::Detached,
+        Self::Unattached,
+        Self::Cut,
+        Self::Pause,
+        Self::Forgotten,
     ];
 
     /// The gaps that an AUX record with these flags reports.
@@ -56,9 +78,23 @@ impl GapKind {
     }
 
     /// Whether it counts as lost trace. Collisions do not: they are how the
-    /// hardware works, and no reader can prevent them.
+    /// hardware works, and no reader can prevent them. Nor do pauses that were asked for.
     pub const fn is_loss(self) -> bool {
-        !matches!(self, Self::Collision)
+        !matches!(self, Self::Collision | Self::Pause)
+    }
+
+    /// Whether the kernel or the output said that something is missing. With the other kinds
+    /// tracing was off, or may have been, and nothing tells if there was anything to trace.
+    pub const fn is_certain(self) -> bool {
+        matches!(
+            self,
+            Self::Truncated
+                | Self::LostRecords
+                | Self::Partial
+                | Self::Overrun
+                | Self::WriteFailed
+                | Self::Detached
+        )
     }
 
     /// A stable name in `snake_case`, for reports.
@@ -74,6 +110,13 @@ impl GapKind {
             Self::FlushPause => "flush_pause",
             Self::CpuOffline => "cpu_offline",
             Self::Restart => "restart",
+            Self::Untraced => "untraced",
+            Self::SinkRace => "sink_race",
+            Self::Detached => "detached",
+            Self::Unattached => "unattached",
+            Self::Cut => "cut",
+            Self::Pause => "pause",
+            Self::Forgotten => "forgotten",
         }
     }
 }
@@ -89,10 +132,16 @@ pub struct Gap {
     pub cpu: Option<u32>,
     /// Where in the ring's trace.
     pub position: Position,
+    /// With [`latest`](Self::latest), the stretch around `position` in which trace may be
+    /// missing. Tasks stop and start one by one, so it can hold some trace too.
+    pub earliest: Position,
+    /// See [`earliest`](Self::earliest).
+    pub latest: Position,
     /// When, in nanoseconds on the recorder's clock.
     pub time: u64,
     /// How much, where that is known, else 0: records for [`GapKind::LostRecords`],
-    /// nanoseconds for [`GapKind::FlushPause`], otherwise bytes.
+    /// nanoseconds for [`GapKind::FlushPause`], the process id for [`GapKind::Detached`],
+    /// otherwise bytes.
     pub amount: u64,
 }
 
@@ -103,6 +152,8 @@ impl Gap {
             kind,
             cpu,
             position,
+            earliest: position,
+            latest: position,
             time,
             amount: 0,
         }
@@ -113,6 +164,15 @@ impl Gap {
     pub const fn of(mut self, amount: u64) -> Self {
         self.amount = amount;
         self
+    }
+
+    /// Widens its stretch to take in `position`.
+    pub const fn reach(&mut self, position: Position) {
+        if position.is_before(self.earliest) {
+            self.earliest = position;
+        } else if self.latest.is_before(position) {
+            self.latest = position;
+        }
     }
 }
 
@@ -169,6 +229,13 @@ impl<const N: usize> Ledger<N> {
     /// The gaps listed, in the order logged: the first ones of each kind.
     pub fn gaps(&self) -> &[Gap] {
         &self.gaps
+    }
+
+    /// Has the gap at `index` in the list [reach](Gap::reach) `position`.
+    pub fn widen(&mut self, index: usize, position: Position) {
+        if let Some(gap) = self.gaps.get_mut(index) {
+            gap.reach(position);
+        }
     }
 
     /// How many gaps of `kind` were logged, listed or not.

@@ -7,6 +7,7 @@
 //! | read one in overwrite mode | [`snapshot`] |
 //! | look at a copied control page | [`MmapPage`] and [`TimeConv`] |
 //! | choose sizes before mapping | [`sizing`] |
+//! | know when trace was lost, and when to restart | [`monitor`] |
 //! | keep account of lost trace | [`Ledger`] |
 //!
 //! Reading is a borrow, and the producer gets the space back only on release:
@@ -45,6 +46,7 @@ mod driver;
 mod ledger;
 #[cfg(feature = "model")]
 pub mod model;
+pub mod monitor;
 mod page;
 mod position;
 pub mod record;

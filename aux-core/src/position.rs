@@ -45,6 +45,11 @@ impl Position {
         self.0.wrapping_sub(earlier.0)
     }
 
+    /// Whether `other` is ahead of this, by less than half of all positions.
+    pub const fn is_before(self, other: Self) -> bool {
+        other.since(self).cast_signed() > 0
+    }
+
     /// The full position nearest to this one that a counter of `width` would
     /// publish as `raw`.
     ///

@@ -79,6 +79,7 @@ pub(crate) mod sample {
 
 const TYPE_SOFTWARE: u32 = 1;
 const SOFTWARE_DUMMY: u64 = 9;
+const FORMAT_TIME_RUNNING: u64 = 1 << 1;
 const FORMAT_ID: u64 = 1 << 2;
 const FORMAT_LOST: u64 = 1 << 4;
 
@@ -90,7 +91,7 @@ impl Attr {
             size: size_of::<Self>() as u32,
             sample_period: 1,
             sample_type: sample::IP | sample::TID | sample::IDENTIFIER,
-            read_format: FORMAT_ID | FORMAT_LOST,
+            read_format: FORMAT_TIME_RUNNING | FORMAT_ID | FORMAT_LOST,
             flags: flag::DISABLED | flag::SAMPLE_ID_ALL,
             ..Self::default()
         }

@@ -1,20 +1,36 @@
 //! Tracing the calling thread, with the bytes handed straight to the caller.
 
+use aux_core::monitor::{Action, Finding, Monitor};
 use aux_core::record::{Body, Records};
-use aux_core::{AuxFlags, GapKind, Grant};
+use aux_core::{Driver, GapKind, Grant, Width};
+use rustix::process::Pid;
+use rustix::thread::gettid;
 
+use crate::attr::flag;
 use crate::error::Context;
 use crate::plan::{Machine, RingSizes};
 use crate::pmu::{self, Scope, Sysfs};
 use crate::sys::event::Event;
-use crate::sys::mapping::Rings;
+use crate::sys::mapping::{LazyMemory, Rings};
 use crate::{Error, ErrorKind, Result, diagnosis};
+
+/// What follows PT's sync packet to make a PSB+ with tracing off: MODE.Exec and PSBEND.
+const SYNC_END: [u8; 4] = [
+    0x99,
+    if cfg!(target_pointer_width = "64") {
+        1
+    } else {
+        2
+    },
+    0x02,
+    0x23,
+];
 
 /// Traces the thread that opened it.
 ///
 /// After [`open`](Self::open) it allocates nothing and has no thread or signal handler.
 /// A cycle of [`enable`](Self::enable), [`disable`](Self::disable) and [`take`](Self::take)
-/// makes two system calls. The ring must hold all the trace between two takes.
+/// makes two system calls, and more only after a loss. The ring must hold all the trace between two takes.
 ///
 /// ```no_run
 /// use aux_linux::{Tracer, plan::RingSizes};
@@ -31,12 +47,21 @@ pub struct Tracer {
     rings: Rings,
     event: Event,
     notes: Vec<String>,
+    thread: Pid,
+    thread_has_exited: bool,
+    monitor: Monitor,
+    /// For hardware that does not synchronise at each enable: packets that do, and after them
+    /// room for the part of a take that comes before the ring's wrap.
+    preamble: Option<(usize, LazyMemory)>,
 }
 
 /// Trace on loan from the ring. Dropping it frees the space.
 #[must_use]
 pub struct Trace<'t> {
     grant: Grant<'t, 'static>,
+    /// If not empty, it goes first, and holds all of the grant but its last slice.
+    start: &'t [u8],
+    monitor: &'t mut Monitor,
     whole: bool,
 }
 
@@ -69,8 +94,9 @@ impl Tracer {
         let configured = pmu::configure(&sysfs, event, scope)?;
         let (driver, unit) = (configured.driver, &configured.units[0]);
         let plan = Machine::current()?.plan(driver, 1, sizes, false)?;
-        let (plan, (rings, event)) = plan.map_with(|plan| {
+        let (plan, (mut rings, event)) = plan.map_with(|plan| {
             let mut attr = unit.attr;
+            attr.set(flag::TASK, true);
             attr.aux_watermark = plan.watermark_bytes();
             let event = Event::open(&mut attr, Some(0), None)
                 .map_err(|errno| diagnosis::open_failed(errno, &unit.name, &attr, Some(0), None))?;
@@ -88,10 +114,15 @@ impl Tracer {
                 unit.pmu
             ));
         }
+        let head = rings.aux.as_mut().map(|aux| aux.position());
         Ok(Self {
             rings,
             event,
             notes,
+            thread: gettid(),
+            thread_has_exited: false,
+            monitor: Monitor::new(driver, head.unwrap_or_default()),
+            preamble: preamble(driver, plan.aux_bytes())?,
         })
     }
 
@@ -100,9 +131,27 @@ impl Tracer {
         &self.notes
     }
 
-    /// Starts tracing. After a [`disable`](Self::disable), this also recovers from a full ring.
+    /// Starts tracing, or starts it again after a loss.
     pub fn enable(&mut self) -> Result<()> {
+        if self.monitor.action() != Action::Continue {
+            self.restart().context("restart tracing")?;
+        }
         self.event.enable().context("enable tracing")
+    }
+
+    /// A start on a full ring leaves the kernel a request to disable the event, which only
+    /// stopping it while it runs uses up. It is sure to run if its own thread enables it.
+    fn restart(&mut self) -> rustix::io::Result<()> {
+        self.event.disable()?;
+        let before = self.rings.head();
+        self.event.enable()?;
+        self.event.disable()?;
+        if gettid() == self.thread || self.rings.head() != before {
+            let head = self.monitor.announced();
+            self.monitor.disabled();
+            self.monitor.enabled(head, &mut drop);
+        }
+        Ok(())
     }
 
     /// Stops tracing, which makes all the trace so far available.
@@ -111,6 +160,10 @@ impl Tracer {
     }
 
     /// The trace that has arrived since the last take. It makes no system call.
+    ///
+    /// Each take decodes by itself: Intel PT gets a PSB+ in front where the hardware wrote none.
+    /// Once trace is lost, tracing stays off and no take is whole until the next
+    /// [`enable`](Self::enable).
     ///
     /// # Errors
     ///
@@ -124,42 +177,78 @@ impl Tracer {
             .aux
             .as_mut()
             .ok_or_else(|| invalid(&"the ring has no tail"))?;
+        let (monitor, mut lost) = (&mut self.monitor, false);
+        let mut report =
+            |finding| lost |= matches!(finding, Finding::Gap(kind, ..) if kind.is_loss());
         if let Some(overrun) = data.grant().err().or(aux.grant().err()) {
             data.skip_to_head();
-            aux.skip_to_head();
+            monitor.broken(GapKind::Overrun, aux.skip_to_head(), 0, &mut report);
             return Err(invalid(&overrun));
         }
-        let size = data.size();
-        let records = data.grant().map_err(|overrun| invalid(&overrun))?;
-        let has_loss = |flags: AuxFlags| GapKind::reported_by(flags).any(GapKind::is_loss);
-        // A data ring with no room for another record may have dropped word of a loss.
-        let whole = size - records.len() > LARGEST_RECORD
-            && Records::new(records.slices()).all(|record| {
-                match record.map(|record| record.body()) {
-                    Ok(Body::Aux(aux)) => !has_loss(aux.flags),
-                    Ok(body) => !matches!(body, Body::Lost(_)),
-                    Err(_) => false,
+        let mut records = data.grant().map_err(|overrun| invalid(&overrun))?;
+        let announced = monitor.announced();
+        for record in Records::new(records.slices()) {
+            match record.map(|record| record.body()) {
+                Ok(Body::Aux(segment)) => {
+                    let start = aux.position().unwrap_near(segment.offset, Width::NATIVE);
+                    monitor.segment(start, segment.size, segment.flags, &mut report);
                 }
-            });
-        records.release();
-        let grant = aux.grant().map_err(|overrun| invalid(&overrun))?;
-        let whole = whole && !grant.ring_is_full();
-        Ok(Trace { grant, whole })
+                Ok(Body::Exit(_)) => self.thread_has_exited = true,
+                Ok(Body::Lost(_)) | Err(_) => monitor.records_lost(0, &mut report),
+                Ok(_) => {}
+            }
+        }
+        monitor.release_records(&mut records, usize::MAX, announced);
+        let mut grant = aux.grant().map_err(|overrun| invalid(&overrun))?;
+        monitor.release_trace(&mut grant, 0);
+        let running = monitor.action() == Action::Continue && !self.thread_has_exited;
+        let start = match &mut self.preamble {
+            Some((len, memory)) => synchronised(grant.slices(), *len, memory.bytes()),
+            None => &[],
+        };
+        Ok(Trace {
+            grant,
+            start,
+            monitor,
+            whole: running && !lost,
+        })
     }
 }
 
-/// Of those that a trace event writes, with a LOST record before it.
-const LARGEST_RECORD: usize = 128;
+fn preamble(driver: Driver, ring_bytes: usize) -> Result<Option<(usize, LazyMemory)>> {
+    let Some(packet) = driver.sync_packet() else {
+        return Ok(None);
+    };
+    let packets = [&packet[..], &SYNC_END].concat();
+    let mut memory = LazyMemory::new(packets.len() + ring_bytes).context("reserve memory")?;
+    memory.bytes()[..packets.len()].copy_from_slice(&packets);
+    Ok(Some((packets.len(), memory)))
+}
+
+/// What must go before the last of `trace`'s slices; nothing if it starts with a sync packet.
+/// `memory` starts with a preamble of `len` bytes.
+fn synchronised<'m>([first, second]: [&[u8]; 2], len: usize, memory: &'m mut [u8]) -> &'m [u8] {
+    let packet = &memory[..len - SYNC_END.len()];
+    if first.is_empty() || first.iter().chain(second).take(packet.len()).eq(packet) {
+        return &[];
+    }
+    let copied = if second.is_empty() { &[] } else { first };
+    memory[len..][..copied.len()].copy_from_slice(copied);
+    &memory[..len + copied.len()]
+}
 
 impl Trace<'_> {
-    /// The bytes, oldest first. The second slice follows the ring's wrap.
+    /// The bytes, oldest first, in two pieces.
     pub fn slices(&self) -> [&[u8]; 2] {
-        self.grant.slices()
+        match (self.start, self.grant.slices()) {
+            ([], slices) => slices,
+            (start, [last, []] | [_, last]) => [start, last],
+        }
     }
 
     /// The number of bytes.
     pub fn len(&self) -> usize {
-        self.grant.len()
+        self.slices().iter().map(|slice| slice.len()).sum()
     }
 
     /// Whether no trace arrived.
@@ -167,8 +256,8 @@ impl Trace<'_> {
         self.grant.is_empty()
     }
 
-    /// Whether the ring lost nothing since the last take. A loss inside the CPU
-    /// shows only in the trace itself.
+    /// Whether the ring lost nothing since the last take, and the thread is still there to trace.
+    /// A loss inside the CPU shows only in the trace itself.
     pub fn is_whole(&self) -> bool {
         self.whole
     }
@@ -176,6 +265,6 @@ impl Trace<'_> {
 
 impl Drop for Trace<'_> {
     fn drop(&mut self) {
-        self.grant.release_first(usize::MAX);
+        self.monitor.release_trace(&mut self.grant, usize::MAX);
     }
 }

@@ -24,6 +24,10 @@ pub mod kind {
     pub const AUX: u32 = 11;
     /// The task that trace begins in.
     pub const ITRACE_START: u32 = 12;
+    /// A traced task left a CPU or came to it.
+    pub const SWITCH: u32 = 14;
+    /// A CPU went from one task to another.
+    pub const SWITCH_CPU_WIDE: u32 = 15;
     /// A CoreSight tracer's id.
     pub const AUX_OUTPUT_HW_ID: u32 = 21;
 }

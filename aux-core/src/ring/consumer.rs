@@ -1,6 +1,7 @@
 //! The reading end: borrow what has arrived, then release it.
 
 use core::fmt;
+use core::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::shared::Shared;
 use super::{CacheHook, Counter, NativeCounter};
@@ -187,6 +188,26 @@ impl<C: Counter> Grant<'_, '_, C> {
     /// Whether the producer would find no room. It stops then, and the kernel writes no record of it.
     pub fn ring_is_full(&self) -> bool {
         self.consumer.used() >= self.consumer.size().wrapping_sub(1) as u64
+    }
+
+    #[inline]
+    pub(crate) fn published_tail(&self) -> Position {
+        self.consumer.published
+    }
+
+    #[inline]
+    pub(crate) fn ring_size(&self) -> u64 {
+        self.consumer.size() as u64
+    }
+
+    /// How far the head is now past an earlier `tail`.
+    #[inline]
+    pub(crate) fn fill_since(&self, tail: Position) -> u64 {
+        // ORDERING: our new tail is visible before we load the head. perf_aux_output_end stores
+        // the head before perf_aux_output_begin loads the tail, so one of us sees the other.
+        fence(SeqCst);
+        let shared = &self.consumer.shared;
+        shared.distance(tail, shared.head.observe())
     }
 
     /// The bytes, oldest first. The second slice follows the wrap.

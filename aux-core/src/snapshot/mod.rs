@@ -47,7 +47,7 @@ pub struct Snapshot<'r> {
 }
 
 impl<'r> Snapshot<'r> {
-    /// The position of the first byte, which is not before the end of the last snapshot.
+    /// The position of the first byte. [`Rule::take`] gives none before the end of the last snapshot.
     ///
     /// For CoreSight it is the kernel's count. The heads of PT and SPE do not say how
     /// many laps went by, so there several laps count as one.
@@ -79,6 +79,22 @@ impl<'r> Snapshot<'r> {
     /// or be zeros, which decode as padding.
     pub fn wrap_is_uncertain(&self) -> bool {
         self.uncertain
+    }
+
+    /// The same snapshot, begun earlier if that lets it start with `packet` and hold at most
+    /// `limit` bytes. It then repeats the end of the last one, and decodes by itself.
+    pub fn reaching_back_to(self, packet: &[u8], limit: usize) -> Self {
+        let written = usize::try_from(self.end.0).unwrap_or(usize::MAX);
+        let longest = limit.min(written).min(self.ring.len());
+        let starts_with_it = |snapshot: &Self| {
+            let [first, second] = snapshot.slices();
+            first.iter().chain(second).take(packet.len()).eq(packet)
+        };
+        let mut longer = (self.len..=longest).map(|len| Self { len, ..self });
+        match self.is_empty() {
+            true => self,
+            false => longer.find(starts_with_it).unwrap_or(self),
+        }
     }
 
     /// The `len` bytes before `end`, or the whole ring if that is less.

@@ -5,9 +5,11 @@ use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use aux_core::monitor::Finding;
 use aux_core::{AuxFlags, GapKind};
 use serde::Serialize;
 
+use super::breaks::Breaks;
 use super::info::{Info, IntelPt};
 use super::reader::{Item, PerRing, Recording, segment_end};
 use super::{Flaw, Reader, RingId, opencsd};
@@ -27,7 +29,7 @@ pub(crate) struct Extracted {
     pub pmu: &'static str,
     pub cpuid: Option<String>,
     pub streams: Vec<Stream>,
-    /// The gaps that the records report, which need not be breaks.
+    /// The gaps that the records report.
     pub losses: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub libipt: Option<Libipt>,
@@ -40,7 +42,7 @@ pub(crate) struct Stream {
     pub ring: RingId,
     pub file: String,
     pub bytes: u64,
-    /// Offsets in the file at which a chunk does not continue the one before.
+    /// Offsets in the file at which the trace does not continue what came before.
     pub breaks: Vec<u64>,
     pub unlisted_breaks: u64,
     /// The OpenCSD snapshot folder.
@@ -75,11 +77,50 @@ struct Output {
     /// The position at which the last AUX record ended.
     announced_end: Option<u64>,
     raw: bool,
-    breaks: Vec<u64>,
-    unlisted_breaks: u64,
+    breaks: Breaks,
 }
 
 impl Output {
+    /// Takes in one of the ring's records, and says how many losses it reports.
+    fn note(&mut self, item: &Item, reader: &Reader, room: &mut usize) -> u64 {
+        let findings = reader.findings(item, self.announced_end.unwrap_or(0));
+        if let Item::Segment(_, aux, _) = item {
+            let (end, raw) = (
+                segment_end(aux),
+                aux.flags.contains(AuxFlags::CORESIGHT_RAW),
+            );
+            if aux.size > 0 {
+                self.announced_end = Some(end);
+                self.raw |= raw;
+            }
+            // A full TRBE stops in mid-packet, and a full ETR loses the start of its segment.
+            let truncated = aux.flags.contains(AuxFlags::TRUNCATED);
+            if truncated || raw && aux.flags.contains(AuxFlags::COLLISION) {
+                self.breaks.add(end, room);
+            }
+            if truncated && !raw && matches!(reader.info(), Some(Info::CoreSight(_))) {
+                self.breaks.add(end.wrapping_sub(aux.size), room);
+            }
+        }
+        let mut losses = 0;
+        for finding in findings {
+            match finding {
+                Finding::Gap(GapKind::Collision, ..) | Finding::Reaches(_) => {}
+                Finding::Gap(kind, at, _) => {
+                    self.breaks.add(at.0, room);
+                    losses += u64::from(kind.is_loss());
+                }
+            }
+        }
+        losses
+    }
+
+    /// How much of the stream's end a chunk at `position` holds again, padding included.
+    fn overlap(&self, position: u64) -> Option<u64> {
+        let (_, end) = self.last_chunk?;
+        Some(end.wrapping_sub(position)).filter(|&len| len <= self.len - self.breaks.run_start())
+    }
+
     /// The padding of the last chunk, if its trace ends at `position`.
     fn padding_before(&self, position: u64) -> Option<u64> {
         let (size, end) = self.last_chunk?;
@@ -128,8 +169,8 @@ pub(crate) fn extract(mut reader: Reader, folder: &Path) -> Result<Extracted> {
             ring,
             file,
             bytes,
-            breaks: output.breaks,
-            unlisted_breaks: output.unlisted_breaks,
+            breaks: output.breaks.offsets(bytes),
+            unlisted_breaks: output.breaks.unlisted,
             snapshot_dir,
         });
     }
@@ -156,23 +197,14 @@ pub(crate) fn extract(mut reader: Reader, folder: &Path) -> Result<Extracted> {
 /// Also counts the losses.
 fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<(PerRing<Output>, u64)> {
     let mut outputs = PerRing::<Output>::default();
-    let (mut listed_breaks, mut losses) = (0, 0);
+    let (mut room, mut losses) = (MAX_BREAKS, 0);
     // One file is open at a time, because rings can outnumber descriptors.
     let mut open = None;
     while let Some(item) = reader.next()? {
-        losses += match &item {
-            Item::Segment(_, aux, _) => GapKind::reported_by(aux.flags)
-                .filter(|kind| kind.is_loss())
-                .count() as u64,
-            Item::Lost(..) => 1,
-            _ => 0,
-        };
         let chunk = match item {
             Item::Chunk(chunk) => chunk,
-            Item::Segment(ring, aux, _) if aux.size > 0 => {
-                let output = outputs.entry(ring)?;
-                output.announced_end = Some(segment_end(&aux));
-                output.raw |= aux.flags.contains(AuxFlags::CORESIGHT_RAW);
+            Item::Segment(ring, ..) | Item::Lost(ring, ..) | Item::Found(ring, ..) => {
+                losses += outputs.entry(ring)?.note(&item, reader, &mut room);
                 continue;
             }
             _ => continue,
@@ -196,7 +228,11 @@ fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<(PerRing<Output>, u
             }
         };
 
-        let start = output.unpadded_len(Some(chunk.offset));
+        // Our snapshots may begin inside the last, and those bytes are written over.
+        let overlap = output.overlap(chunk.offset).filter(|_| reader.is_marked());
+        let start = overlap.map_or(output.unpadded_len(Some(chunk.offset)), |len| {
+            output.len - len
+        });
         let mut end = start;
         let whole = reader.payload(|piece| {
             let written = file.write_all_at(piece, end);
@@ -207,13 +243,8 @@ fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<(PerRing<Output>, u
             (output.len, output.last_chunk) = (start, None);
             continue;
         }
-        if start > 0 && output.padding_before(chunk.offset).is_none() {
-            if listed_breaks < MAX_BREAKS {
-                listed_breaks += 1;
-                output.breaks.push(start);
-            } else {
-                output.unlisted_breaks += 1;
-            }
+        if overlap.is_none() && output.padding_before(chunk.offset).is_none() {
+            output.breaks.begin_run(chunk.offset, start, &mut room);
         }
         output.len = end;
         output.last_chunk = Some((chunk.size, chunk.offset.wrapping_add(chunk.size)));

@@ -2,6 +2,7 @@
 //!
 //! Each makes one pass with a [`Reader`], in memory that does not grow with the trace.
 
+mod breaks;
 mod container;
 mod coresight;
 mod events;

@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+use aux_core::GapKind;
+use aux_core::monitor::Finding;
 use aux_core::record::{Aux, AuxFlags, AuxOutputHwId, Body, Header, ItraceStart, Lost, Records};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -17,6 +19,7 @@ use super::{Input, damaged, unsupported, words};
 use crate::Result;
 use crate::attr::Attr;
 use crate::perfdata::layout::{Auxtrace, kind};
+use crate::perfdata::mark::Mark;
 
 const HEADER: usize = size_of::<Header>();
 const HEADER_TRACING_DATA: u32 = 66;
@@ -83,6 +86,8 @@ pub(super) enum Item {
     Start(RingId, Origin),
     /// This many records were lost.
     Lost(RingId, u64, Origin),
+    /// One of our marks tells of a gap.
+    Found(RingId, Finding, Origin),
     /// The first AUXTRACE_INFO record.
     Info,
     /// Any other record, of this kind.
@@ -105,6 +110,9 @@ pub(super) struct Recording {
     pub info: Info,
     pub features: Features,
     pub flaws: Flaws,
+    /// Whether the flaws may have cost it records or trace.
+    pub lacks_data: bool,
+    pub awaits_end_mark: bool,
 }
 
 impl Recording {
@@ -126,6 +134,8 @@ pub(crate) struct Reader<'a> {
     /// The bytes of trace that follow it.
     payload_len: u64,
     ended: bool,
+    /// The last of our begin and end marks.
+    bracket: Option<Mark>,
 }
 
 impl<'a> Reader<'a> {
@@ -141,6 +151,7 @@ impl<'a> Reader<'a> {
             record_len: 0,
             payload_len: 0,
             ended: false,
+            bracket: None,
         })
     }
 
@@ -151,6 +162,27 @@ impl<'a> Reader<'a> {
     /// Known from [`Item::Info`] on, and so at every chunk.
     pub(super) fn info(&self) -> Option<&Info> {
         self.info.as_ref()
+    }
+
+    /// Whether the file is ours, in a format that has a mark for every gap.
+    pub(super) fn is_marked(&self) -> bool {
+        self.bracket.is_some()
+    }
+
+    /// What `item` says of gaps. `announced` is where its ring's last segment ended.
+    pub(super) fn findings(&self, item: &Item, announced: u64) -> Vec<Finding> {
+        let gap = |kind, at, amount| Finding::Gap(kind, aux_core::Position(at), amount);
+        match item {
+            Item::Found(_, finding, _) => vec![*finding],
+            Item::Segment(_, aux, _) => GapKind::reported_by(aux.flags)
+                .filter(|&kind| kind == GapKind::Collision || !self.is_marked())
+                .map(|kind| gap(kind, segment_end(aux), 0))
+                .collect(),
+            Item::Lost(_, records, _) if !self.is_marked() => {
+                vec![gap(GapKind::LostRecords, announced, *records)]
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// The last item's record.
@@ -328,7 +360,14 @@ impl<'a> Reader<'a> {
         match record.body() {
             Body::Aux(aux) => {
                 let (ring, origin) = source(size_of::<Aux>());
-                Some(Item::Segment(ring, aux, origin))
+                match Mark::read(&aux) {
+                    None => Some(Item::Segment(ring, aux, origin)),
+                    Some(Mark::Found(finding)) => Some(Item::Found(ring, finding, origin)),
+                    bracket => {
+                        self.bracket = bracket;
+                        None
+                    }
+                }
             }
             Body::ItraceStart(_) => {
                 let (ring, origin) = source(size_of::<ItraceStart>());
@@ -367,6 +406,13 @@ impl<'a> Reader<'a> {
             ))));
         };
         let (input, flaws) = (&mut self.input, &mut self.flaws);
+        let awaits_end_mark = self.bracket == Some(Mark::Begin);
+        let unfinished = matches!(self.container, Container::Unfinished);
+        if awaits_end_mark && !unfinished && flaws.0.is_empty() {
+            let detail = "the recorder was killed, or could write no more, before its end mark";
+            flaws.add(FlawKind::Cut, input.position(), 0, detail);
+        }
+        let lacks_data = !flaws.0.is_empty() || unfinished && self.bracket != Some(Mark::End);
         match &self.container {
             Container::Finished { features, .. } if !self.ended => {
                 self.features.read_table(input, features, flaws)?;
@@ -383,6 +429,8 @@ impl<'a> Reader<'a> {
             info,
             features: self.features,
             flaws: self.flaws,
+            lacks_data,
+            awaits_end_mark,
         })
     }
 }

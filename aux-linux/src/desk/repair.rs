@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
 
+use aux_core::monitor::Finding;
 use aux_core::record::kind::AUX_OUTPUT_HW_ID;
+use aux_core::{GapKind, Position};
 use serde::Serialize;
 use zerocopy::IntoBytes;
 
@@ -21,6 +23,8 @@ use crate::error::Context;
 use crate::perfdata::encode::{feature_table, file_start, string};
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{Auxtrace, FileHeader, STORED_ATTR_SIZE, feature, kind};
+use crate::perfdata::mark::Mark;
+use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::plan::Bytes;
 use crate::pmu::cs_etm::STORED_VERSION;
 
@@ -59,6 +63,7 @@ pub(crate) fn repair(
         len: 0,
         chunks: 0,
         trace_bytes: 0,
+        last_chunk: None,
         info: (0, Vec::new()),
         dropped: BTreeMap::new(),
         renumbered_chunks: 0,
@@ -92,6 +97,7 @@ struct Rewrite<W: Write> {
     len: u64,
     chunks: u64,
     trace_bytes: u64,
+    last_chunk: Option<Auxtrace>,
     /// The AUXTRACE_INFO record as written, and its offset.
     info: (u64, Vec<u8>),
     /// The number of records left out, by kind.
@@ -172,6 +178,7 @@ impl<W: Write + Seek> Rewrite<W> {
             self.seek(offset)?;
             return Ok(false);
         }
+        self.last_chunk = Some(*chunk);
         self.chunks += 1;
         self.trace_bytes += chunk.size;
         index.push(offset);
@@ -208,6 +215,7 @@ impl<W: Write + Seek> Rewrite<W> {
         index: Index,
     ) -> Result<Repaired> {
         self.describe_changes(&recording);
+        self.remember_flaws(&recording)?;
         self.complete_features(&mut recording);
         header.data.size = self.len - header.data.offset;
         self.append_features(&mut header, &recording.features.bodies, index)?;
@@ -228,6 +236,35 @@ impl<W: Write + Seek> Rewrite<W> {
             changes: self.changes,
             flaws: recording.flaws.0,
         })
+    }
+
+    /// Marks a gap after the last chunk, so that the sound file is not taken for a whole trace.
+    fn remember_flaws(&mut self, recording: &Recording) -> Result<()> {
+        if !recording.lacks_data {
+            return Ok(());
+        }
+        let last = self
+            .last_chunk
+            .map(|chunk| (chunk.cpu, chunk.tid, chunk.offset.wrapping_add(chunk.size)));
+        let (cpu, tid, end) = last.unwrap_or_default();
+        let mut records = Sideband {
+            out: &mut Vec::new(),
+            attr: &recording.events.list[0].attr,
+            stamp: Stamp {
+                pid: tid.cast_unsigned(),
+                tid: tid.cast_unsigned(),
+                cpu: cpu.cast_unsigned(),
+                ..Stamp::default()
+            },
+        };
+        let dropped = recording.flaws.0.iter().map(|flaw| flaw.dropped_bytes);
+        let dropped = dropped.fold(0, u64::saturating_add);
+        Mark::Found(Finding::Gap(GapKind::Cut, Position(end), dropped)).write(&mut records);
+        if recording.awaits_end_mark {
+            Mark::End.write(&mut records);
+        }
+        self.changed("cut", "marked a gap where the input was cut or damaged");
+        self.append(records.out)
     }
 
     fn describe_changes(&mut self, recording: &Recording) {

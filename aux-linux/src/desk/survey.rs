@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use aux_core::monitor::Finding;
 use aux_core::record::Aux;
 use aux_core::sizing::{PageSize, Slack};
-use aux_core::{AuxFlags, Driver, Gap, GapKind, Ledger, Position};
+use aux_core::{AuxFlags, Driver, Gap, GapKind, Ledger};
 
 use super::container::Container;
 use super::info::Info;
@@ -58,6 +59,8 @@ pub(crate) struct Ring {
     pub totals: Ledger<0>,
     pub timeline: Timeline,
     largest_segment: u64,
+    /// Where the survey lists its latest gap.
+    listed: Option<usize>,
     /// From the first position to the last, of the chunks and of the AUX records.
     stored: Option<(u64, u64)>,
     announced: Option<(u64, u64)>,
@@ -128,11 +131,21 @@ struct Gaps {
 }
 
 impl Gaps {
-    fn log(&mut self, id: RingId, ring: &mut Ring, gap: Gap) {
-        ring.totals.log(gap);
-        self.totals.log(gap);
-        if self.totals.count(gap.kind) <= MAX_LISTED {
-            self.listed.push((id, gap));
+    fn log(&mut self, id: RingId, ring: &mut Ring, finding: Finding, time: u64) {
+        match finding {
+            Finding::Gap(kind, position, amount) => {
+                let gap = Gap::new(kind, id.cpu(), position, time).of(amount);
+                ring.totals.log(gap);
+                self.totals.log(gap);
+                let place = (self.totals.count(kind) <= MAX_LISTED).then_some(self.listed.len());
+                self.listed.extend(place.map(|_| (id, gap)));
+                if kind != GapKind::Collision {
+                    ring.listed = place;
+                }
+            }
+            Finding::Reaches(position) => {
+                (ring.listed.iter()).for_each(|&place| self.listed[place].1.reach(position));
+            }
         }
     }
 }
@@ -144,7 +157,7 @@ impl Survey {
         let (mut timed, mut seen_flags) = (false, AuxFlags::NONE);
         while let Some(item) = reader.next()? {
             // Each record that matters marks a point: its time, else its position.
-            let (id, time, position, bytes, kinds, amount) = match item {
+            let (id, time, position, bytes) = match item {
                 Item::Chunk(chunk) => {
                     if reader.skip_payload()? {
                         rings.entry(RingId::of(&chunk))?.store(&chunk);
@@ -158,24 +171,28 @@ impl Survey {
                 Item::Segment(id, aux, origin) => {
                     seen_flags = seen_flags | aux.flags;
                     rings.entry(id)?.announce(&aux, origin.time);
-                    let end = segment_end(&aux);
-                    let kinds = GapKind::reported_by(aux.flags).collect();
-                    (id, origin.time, end, aux.size, kinds, 0)
+                    (id, origin.time, segment_end(&aux), aux.size)
                 }
-                Item::Lost(id, records, origin) => {
+                Item::Lost(id, _, origin) => {
                     let end = rings.entry(id)?.announced.map_or(0, |(_, end)| end);
-                    (id, origin.time, end, 0, vec![GapKind::LostRecords], records)
+                    (id, origin.time, end, 0)
+                }
+                Item::Found(id, Finding::Gap(_, at, _) | Finding::Reaches(at), origin) => {
+                    (id, origin.time, at.0, 0)
                 }
                 Item::Info | Item::Other(_) => continue,
             };
-            let ring = rings.entry(id)?;
+            let (ring, findings) = (rings.entry(id)?, reader.findings(&item, position));
             timed |= time.is_some();
             if let Some(at) = time.or((!timed).then_some(position)) {
-                ring.timeline.add(at, bytes, kinds.first().copied());
+                let gap = match findings.first() {
+                    Some(Finding::Gap(kind, ..)) => Some(*kind),
+                    _ => None,
+                };
+                ring.timeline.add(at, bytes, gap);
             }
-            for kind in kinds {
-                let gap = Gap::new(kind, id.cpu(), Position(position), time.unwrap_or(0));
-                gaps.log(id, ring, gap.of(amount));
+            for finding in findings {
+                gaps.log(id, ring, finding, time.unwrap_or(0));
             }
         }
 
@@ -236,7 +253,8 @@ impl Survey {
     pub fn advice(&self) -> Option<Advice> {
         let overrun = || {
             let rings = self.rings.values();
-            rings.filter(|ring| ring.totals.count(GapKind::Truncated) > 0)
+            let full = [GapKind::Truncated, GapKind::RingFull];
+            rings.filter(move |ring| full.iter().any(|&kind| ring.totals.count(kind) > 0))
         };
         // The file does not give the ring's size, but it held the largest segment.
         let held = overrun().map(|ring| ring.largest_segment).max()?;

@@ -4,17 +4,26 @@
 use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
+use aux_core::monitor::{Action, Finding};
 use aux_core::record::Header;
-use aux_core::{Consumer, GapKind, Position};
+use aux_core::{Consumer, Gap, GapKind, Ledger, Position};
 use zerocopy::IntoBytes;
 
-use super::lane::{Gaps, Lane};
+use super::lane::{Common, Lane};
 use super::progress::Counters;
 use super::staging::Inlet;
+use crate::attr::Attr;
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{Auxtrace, kind};
+use crate::perfdata::mark::{MARK_BYTES, Mark};
+use crate::perfdata::sideband::{Sideband, Stamp};
 
+/// The most gaps that a report lists. All are counted.
+pub(crate) const LISTED_GAPS: usize = 512;
+/// What a size limit keeps for the marks that follow the last trace.
+pub(super) const LAST_MARKS_ROOM: u64 = 8 * MARK_BYTES as u64;
 /// How much is copied between stores of the tail.
 const PIECE: usize = 64 << 10;
 const ZEROS: [u8; 256] = [0; 256];
@@ -41,9 +50,17 @@ struct Chunk {
 pub(crate) struct Drain<'p> {
     inlet: Inlet<'p>,
     chunk: Option<Chunk>,
-    /// Records that wait for the chunk to end. Its capacity is sideband's reserved room.
+    /// Records that wait for the chunk to end.
     sideband: Vec<u8>,
-    pub gaps: Gaps,
+    /// The most of them that the kernel's may bring it to. A mark is never turned away.
+    sideband_limit: usize,
+    /// Marks that came once the size limit was reached.
+    last_marks: Vec<u8>,
+    /// That of the trace event.
+    attr: Attr,
+    pub common: Common,
+    ledger: Ledger<LISTED_GAPS>,
+    pub(super) started: Instant,
     counters: &'p Counters,
     /// The output's size limit, less the trailer's fixed part.
     cap: Option<u64>,
@@ -57,16 +74,27 @@ impl<'p> Drain<'p> {
     pub(super) fn new(
         inlet: Inlet<'p>,
         sideband_bytes: usize,
-        gaps: Gaps,
+        attr: Attr,
         counters: &'p Counters,
         cap: Option<u64>,
     ) -> Self {
+        let mut sideband = Vec::with_capacity(sideband_bytes + LAST_MARKS_ROOM as usize);
+        Mark::Begin.write(&mut Sideband {
+            out: &mut sideband,
+            attr: &attr,
+            stamp: Stamp::default(),
+        });
         Self {
             checkpointed: inlet.offset(),
             inlet,
             chunk: None,
-            sideband: Vec::with_capacity(sideband_bytes),
-            gaps,
+            sideband,
+            sideband_limit: sideband_bytes,
+            last_marks: Vec::new(),
+            attr,
+            common: Common::default(),
+            ledger: Ledger::new(),
+            started: Instant::now(),
             counters,
             cap,
             capped: false,
@@ -83,42 +111,56 @@ impl<'p> Drain<'p> {
         data: &mut Consumer,
         aux: Option<&mut Consumer>,
     ) -> bool {
-        if self.capped && self.chunk.as_ref().is_none_or(|chunk| chunk.owed == 0) {
-            return true;
-        }
-        let records_taken = self.take_records(lane, data);
-        let Some(aux) = aux else {
-            return records_taken;
-        };
-        let tail_before = aux.published_tail();
-        let trace_taken = self.take_trace(lane, aux);
-
-        // A driver that finds no room at all stops without a record. It may have read any tail
-        // since `tail_before`. The record of a plain truncation may have come in meanwhile.
-        let size = aux.size() as u64;
-        if let Some(head) = head_of(aux)
-            && (size - 1..=size).contains(&head.since(tail_before))
-            && !lane.stalled
-        {
-            self.take_records(lane, data);
-            if !std::mem::replace(&mut lane.stalled, true) {
-                lane.stopped_at = Some(head);
-                lane.mark(
-                    &mut self.gaps,
-                    &mut self.sideband,
-                    GapKind::RingFull,
-                    head,
-                    0,
-                );
+        let mut all_taken = true;
+        if !self.capped || self.chunk.as_ref().is_some_and(|chunk| chunk.owed > 0) {
+            all_taken = self.take_records(lane, data);
+            if let Some(aux) = aux {
+                all_taken &= self.take_trace(lane, data, aux);
             }
         }
+        self.report(lane);
         self.end_chunk_at_gap(lane);
-        records_taken && trace_taken
+        all_taken
+    }
+
+    /// Puts the lane's findings in the ledger and in the file.
+    pub fn report(&mut self, lane: &mut Lane) {
+        for finding in lane.findings.drain(..) {
+            match finding {
+                Finding::Gap(kind, position, amount) => {
+                    let (time, place) = (self.started.elapsed(), self.ledger.gaps().len());
+                    let gap = Gap::new(kind, lane.cpu, position, time.as_nanos() as u64);
+                    self.ledger.log(gap.of(amount));
+                    // They are many, and the kernel's flag says all.
+                    if kind == GapKind::Collision {
+                        continue;
+                    }
+                    lane.listed = Some(place).filter(|_| self.ledger.gaps().len() > place);
+                }
+                Finding::Reaches(position) => {
+                    (lane.listed.iter()).for_each(|&place| self.ledger.widen(place, position));
+                }
+            }
+            Mark::Found(finding).write(&mut Sideband {
+                out: match self.capped {
+                    true => &mut self.last_marks,
+                    false => &mut self.sideband,
+                },
+                attr: &lane.attr,
+                stamp: Stamp {
+                    time: self.common.latest_time,
+                    ..lane.stamp
+                },
+            });
+        }
     }
 
     fn take_records(&mut self, lane: &mut Lane, data: &mut Consumer) -> bool {
         while !self.capped {
-            if lane.take_records(data, &mut self.sideband, &mut self.gaps) {
+            let limit = self.sideband_limit;
+            let all_taken = lane.take_records(data, &mut self.sideband, limit, &mut self.common);
+            self.report(lane);
+            if all_taken {
                 return true;
             }
             if !self.end_chunk() {
@@ -128,24 +170,15 @@ impl<'p> Drain<'p> {
         true
     }
 
-    fn take_trace(&mut self, lane: &mut Lane, aux: &mut Consumer) -> bool {
+    fn take_trace(&mut self, lane: &mut Lane, data: &mut Consumer, aux: &mut Consumer) -> bool {
         loop {
-            let mut grant = match aux.grant() {
-                Ok(grant) => grant,
-                Err(_) => {
-                    let unread = aux.position();
-                    lane.position = aux.skip_to_head();
-                    (lane.stalled, lane.stopped_at) = (true, Some(lane.position));
-                    // A head that went back skips nothing.
-                    let skipped = (lane.position.since(unread) as isize).max(0);
-                    self.mark(lane, GapKind::Overrun, skipped as u64);
-                    if let Some(chunk) =
-                        self.chunk.as_mut().filter(|chunk| chunk.lane == lane.index)
-                    {
-                        chunk.abandoned = true;
-                    }
-                    return true;
+            let Ok(mut grant) = aux.grant() else {
+                // The record that explains the head comes before it, but may have come just now.
+                let explained = self.take_records(lane, data);
+                if explained {
+                    self.skip_overrun(lane, aux);
                 }
+                return explained;
             };
             let resumed = self.owes(lane);
             if !resumed
@@ -159,7 +192,7 @@ impl<'p> Drain<'p> {
                     return false;
                 }
                 chunk.owed -= copied;
-                grant.release_first(copied);
+                lane.monitor.release_trace(&mut grant, copied);
                 lane.position = grant.position();
             }
             self.end_chunk_at_gap(lane);
@@ -169,10 +202,32 @@ impl<'p> Drain<'p> {
         }
     }
 
+    fn skip_overrun(&mut self, lane: &mut Lane, aux: &mut Consumer) {
+        let (unread, head) = (aux.position(), aux.skip_to_head());
+        // The SPE driver announces terabytes for a CPU whose registers went offline under it.
+        let (kind, end) = match lane.head_is_ruined {
+            true => (GapKind::CpuOffline, lane.monitor.announced()),
+            false => (GapKind::Overrun, head),
+        };
+        // A head that went back skips nothing.
+        let skipped = (end.since(unread) as isize).max(0) as u64;
+        lane.position = head;
+        lane.watch(|monitor, report| monitor.broken(kind, unread, skipped, report));
+        if lane.head_is_ruined {
+            let in_file = unread.advance(skipped).advance(lane.base);
+            lane.findings.push(Finding::Reaches(in_file));
+            lane.begin_ring(head, in_file);
+            lane.offline_is_reported = true;
+        }
+        if let Some(chunk) = self.chunk.as_mut().filter(|chunk| chunk.lane == lane.index) {
+            chunk.abandoned = true;
+        }
+    }
+
     /// A gap's last packet may be cut short, and would swallow the start of what follows.
     fn end_chunk_at_gap(&mut self, lane: &Lane) {
         let is_its = |chunk: &Chunk| chunk.lane == lane.index;
-        if lane.stalled && self.chunk.as_ref().is_some_and(is_its) {
+        if lane.action() != Action::Continue && self.chunk.as_ref().is_some_and(is_its) {
             self.end_chunk();
         }
     }
@@ -276,37 +331,18 @@ impl<'p> Drain<'p> {
             let fitting = whole_records(&self.sideband, self.allowance() as usize);
             self.sideband.truncate(fitting);
         }
-        if !self.inlet.has_room(self.sideband.len()) {
-            return false;
+        while !self.sideband.is_empty() {
+            let len = match self.sideband.len() {
+                len if len <= self.sideband_limit => len,
+                _ => whole_records(&self.sideband, self.sideband_limit),
+            };
+            if !self.inlet.has_room(len) {
+                return false;
+            }
+            self.inlet.push(&self.sideband[..len]);
+            self.sideband.drain(..len);
         }
-        self.inlet.push(&self.sideband);
-        self.sideband.clear();
         true
-    }
-
-    /// Logs a gap that the kernel's records do not show, and shows it in the file.
-    pub fn mark(&mut self, lane: &Lane, kind: GapKind, amount: u64) {
-        lane.mark(
-            &mut self.gaps,
-            &mut self.sideband,
-            kind,
-            lane.position,
-            amount,
-        );
-    }
-
-    /// Logs the pause of a restart, unless the hardware still stands where it last stopped.
-    /// Call it while the lane's events are off.
-    pub fn mark_restart(&mut self, lane: &Lane, aux: &mut Consumer) {
-        if let Some(head) = head_of(aux).filter(|head| Some(*head) != lane.stopped_at) {
-            lane.mark(
-                &mut self.gaps,
-                &mut self.sideband,
-                GapKind::Restart,
-                head,
-                0,
-            );
-        }
     }
 
     /// Makes all that was drained readable, even if we are killed. Call it only after every
@@ -346,14 +382,14 @@ impl<'p> Drain<'p> {
             .store((self.trace_bytes >> 10) as usize, Relaxed);
         self.counters
             .losses
-            .store(self.gaps.ledger.losses() as usize, Relaxed);
+            .store(self.ledger.losses() as usize, Relaxed);
     }
 
     /// Adds whole records of our own, waiting for room. Every lane must have been serviced in full.
     pub fn write_records(&mut self, mut records: &[u8]) {
         while !records.is_empty() && !self.capped {
             self.end_chunk_waiting();
-            let (now, later) = records.split_at(whole_records(records, self.sideband.capacity()));
+            let (now, later) = records.split_at(whole_records(records, self.sideband_limit));
             self.sideband.extend_from_slice(now);
             records = later;
         }
@@ -411,19 +447,25 @@ impl<'p> Drain<'p> {
     }
 
     /// Stages what is left. Returns the ledger, and whether the size limit was reached.
-    pub(super) fn close(mut self) -> (Gaps, bool) {
+    pub(super) fn close(mut self) -> (Ledger<LISTED_GAPS>, bool) {
         if let Some(chunk) = &mut self.chunk {
             chunk.abandoned = true;
         }
         self.end_chunk_waiting();
+        let capped = self.capped;
+        // Without the end mark, a file that had no room for every other is not taken for whole.
+        Mark::End.write(&mut Sideband {
+            out: &mut self.last_marks,
+            attr: &self.attr,
+            stamp: Stamp::default(),
+        });
+        let fitting = whole_records(&self.last_marks, LAST_MARKS_ROOM as usize);
+        self.sideband.extend(&self.last_marks[..fitting]);
+        self.cap = None;
+        self.end_chunk_waiting();
         self.inlet.close();
-        (self.gaps, self.capped)
+        (self.ledger, capped)
     }
-}
-
-fn head_of(aux: &mut Consumer) -> Option<Position> {
-    let grant = aux.grant().ok()?;
-    Some(grant.position().advance(grant.len() as u64))
 }
 
 /// The length of the records that lie wholly within the first `limit` bytes.

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use aux_core::Consumer;
+use aux_core::monitor::Action;
+use aux_core::{Consumer, Driver};
 
 use super::storage::Io;
 use super::{Drain, Lane, Settings};
@@ -73,10 +74,16 @@ pub fn record(output: &Path, setup: Setup, source: impl FnOnce(&mut Harness)) ->
         facts: Facts::default(),
     };
     let lanes = (0..setup.lanes)
-        .map(|cpu| Lane::new(cpu, Some(cpu), -1, attr, EVENT_ID))
+        .map(|cpu| Lane::new(cpu, Some(cpu), -1, Driver::IntelPt, attr, EVENT_ID))
         .collect();
     let stored = super::run(&settings, description, |drain| {
-        source(&mut Harness { drain, lanes });
+        let mut harness = Harness { drain, lanes };
+        source(&mut harness);
+        for lane in &mut harness.lanes {
+            let head = lane.position;
+            lane.watch(|monitor, report| monitor.ended(head, Some(0), report));
+            harness.drain.report(lane);
+        }
         Ok(())
     })?;
     Ok(Summary {
@@ -106,9 +113,15 @@ impl Harness<'_, '_> {
         self.drain.wake_writer();
     }
 
-    /// Whether the lane's hardware would now be restarted.
+    /// Whether the lane's hardware would now be restarted. If so, it is taken to have been.
     pub fn take_restart(&mut self, lane: usize) -> bool {
-        std::mem::take(&mut self.lanes[lane].stalled)
+        let lane = &mut self.lanes[lane];
+        let (stopped, head) = (lane.action() != Action::Continue, lane.position);
+        lane.watch(|monitor, report| {
+            monitor.disabled();
+            monitor.enabled(head, report);
+        });
+        stopped
     }
 
     /// Takes a checkpoint.

@@ -1,24 +1,24 @@
-//! One pair of rings: whose trace it is, and what its records say about loss.
+//! One pair of rings: whose trace it is, and what its records say.
 
-use std::time::Instant;
-
-use aux_core::record::{Aux, Body, Header, Records, kind};
-use aux_core::{AuxFlags, Consumer, Gap, GapKind, Ledger, Position, Width};
+use aux_core::monitor::{Action, Finding, Monitor};
+use aux_core::record::{Aux, Body, Header, Record, Records};
+use aux_core::{AuxFlags, Consumer, Driver, GapKind, Position, Width};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::clue::{Clue, Wanted, What};
 use crate::attr::{Attr, sample};
-use crate::perfdata::sideband::{Sideband, Stamp};
+use crate::perfdata::sideband::Stamp;
 use crate::sys::cpu::timestamp_counter;
 
-/// The most gaps that a report lists. All are counted.
-pub(crate) const LISTED_GAPS: usize = 512;
-/// Room for one AUX record of our own.
-const MARKER_BYTES: usize = 80;
+const HEADER: usize = size_of::<Header>();
 
-/// The recording's ledger, with its clock.
-pub(crate) struct Gaps {
-    pub ledger: Ledger<LISTED_GAPS>,
-    pub started: Instant,
+/// What the lanes of one recording share.
+#[derive(Default)]
+pub(crate) struct Common {
+    /// The time of the latest record. Ours get it, as perf warns of any that come late.
+    pub latest_time: u64,
+    /// The id and the CPU of the first AUX_OUTPUT_HW_ID record.
+    first_tracer: Option<(u64, u32)>,
 }
 
 pub(crate) struct Lane {
@@ -28,32 +28,47 @@ pub(crate) struct Lane {
     /// The traced thread, or -1.
     pub tid: i32,
     /// That of the trace event, whose records we read and patch.
-    attr: Attr,
+    pub attr: Attr,
+    driver: Driver,
     /// The latest AUX record's owner and time.
     pub stamp: Stamp,
-    /// The time of the latest record of any kind.
-    pub latest_time: u64,
     /// What the file adds to ring positions, once a ring has been replaced.
     pub base: u64,
     /// The end of the trace taken so far, as a position in the ring.
     pub position: Position,
+    /// No segment is longer.
+    pub ring_bytes: u64,
     /// The ids of reopened events, each with the id that the file knows it by.
     pub renamed: Vec<(u64, u64)>,
-    /// Tracing has stopped, or may have, and must be restarted once the ring has room.
-    pub stalled: bool,
-    /// Where in the ring the latest logged stop is.
-    pub stopped_at: Option<Position>,
-    /// Whether the latest AUX record was a truncation that brought no trace.
-    pub last_truncation_was_empty: bool,
     /// The clock of the trace's own timestamps, from which perf takes their top bits.
     pub clock: fn() -> u64,
     /// Dropped records that a LOST record has told of.
     pub known_lost: u64,
+    /// Whether the kernel has announced a segment that cannot be, and so ruined the head.
+    pub head_is_ruined: bool,
+    /// Whether such a head has already told that the CPU went offline.
+    pub offline_is_reported: bool,
+    /// The CoreSight sink that the CPU writes to; 0 where the kernel does not say.
+    pub sink: u32,
+    pub wanted: Wanted,
+    pub clues: Vec<Clue>,
+    pub(super) monitor: Monitor,
+    /// Yet to be reported, with the file's positions.
+    pub findings: Vec<Finding>,
+    /// Where the ledger lists this lane's latest gap.
+    pub(super) listed: Option<usize>,
 }
 
 impl Lane {
     /// `attr` and `id` are those of the event that writes the trace.
-    pub fn new(index: u32, cpu: Option<u32>, tid: i32, attr: Attr, id: u64) -> Self {
+    pub fn new(
+        index: u32,
+        cpu: Option<u32>,
+        tid: i32,
+        driver: Driver,
+        attr: Attr,
+        id: u64,
+    ) -> Self {
         let stamp = Stamp {
             pid: tid as u32,
             tid: tid as u32,
@@ -66,182 +81,164 @@ impl Lane {
             cpu,
             tid,
             attr,
+            driver,
             stamp,
-            latest_time: 0,
             base: 0,
             position: Position(0),
+            ring_bytes: u64::MAX,
             renamed: Vec::new(),
-            stalled: false,
-            stopped_at: None,
-            last_truncation_was_empty: false,
             clock: timestamp_counter,
             known_lost: 0,
+            head_is_ruined: false,
+            offline_is_reported: false,
+            sink: 0,
+            wanted: Wanted::default(),
+            clues: Vec::new(),
+            monitor: Monitor::new(driver, Position(0)),
+            findings: Vec::with_capacity(16),
+            listed: None,
         }
     }
 
-    /// Logs a gap at the end of the trace taken so far.
-    pub fn log(&self, gaps: &mut Gaps, kind: GapKind, amount: u64) {
-        self.log_at(gaps, kind, self.position, amount);
+    /// Follows a new ring from `head`, which the file will know as `in_file`.
+    pub fn begin_ring(&mut self, head: Position, in_file: Position) {
+        (self.position, self.base) = (head, in_file.since(head));
+        self.monitor = Monitor::new(self.driver, head);
+        self.head_is_ruined = false;
     }
 
-    fn log_at(&self, gaps: &mut Gaps, kind: GapKind, position: Position, amount: u64) {
-        let time = gaps.started.elapsed().as_nanos() as u64;
-        gaps.ledger
-            .log(Gap::new(kind, self.cpu, position.advance(self.base), time).of(amount));
+    /// The end of the trace taken so far, as the file knows it.
+    pub fn file_position(&self) -> Position {
+        self.position.advance(self.base)
     }
 
-    /// Logs a gap that no record of the kernel's shows, and appends an empty AUX record so
-    /// that the file shows it too.
-    pub fn mark(
-        &self,
-        gaps: &mut Gaps,
-        out: &mut Vec<u8>,
-        kind: GapKind,
-        at: Position,
-        amount: u64,
-    ) {
-        self.log_at(gaps, kind, at, amount);
-        let flags = match kind {
-            GapKind::FlushPause | GapKind::CpuOffline | GapKind::Restart => AuxFlags::PARTIAL,
-            _ => AuxFlags::TRUNCATED,
-        };
-        if out.capacity() - out.len() >= MARKER_BYTES {
-            let aux = Aux {
-                offset: at.advance(self.base).0,
-                size: 0,
-                flags,
-            };
-            Sideband {
-                out,
-                attr: &self.attr,
-                stamp: self.stamp,
-            }
-            .record(kind::AUX, 0, aux.as_bytes(), &[]);
-        }
+    /// Lends the monitor, and keeps what it finds for the next report.
+    pub fn watch<T>(&mut self, tell: impl FnOnce(&mut Monitor, &mut dyn FnMut(Finding)) -> T) -> T {
+        let (findings, base) = (&mut self.findings, self.base);
+        tell(&mut self.monitor, &mut |finding| {
+            findings.push(match finding {
+                Finding::Gap(kind, at, amount) => Finding::Gap(kind, at.advance(base), amount),
+                Finding::Reaches(at) => Finding::Reaches(at.advance(base)),
+            })
+        })
     }
 
-    /// Moves whole records from the data ring to `out`, as far as its capacity goes.
+    /// Notes a gap at the end of the trace taken so far.
+    pub fn gap(&mut self, kind: GapKind, amount: u64) {
+        let at = self.position;
+        self.watch(|monitor, report| monitor.gap(kind, at, amount, report));
+    }
+
+    pub fn action(&self) -> Action {
+        self.monitor.action()
+    }
+
+    /// Moves whole records from the data ring to `out`, until that holds `limit` bytes.
     /// True if none is left.
     pub fn take_records(
         &mut self,
         data: &mut Consumer,
         out: &mut Vec<u8>,
-        gaps: &mut Gaps,
+        limit: usize,
+        common: &mut Common,
     ) -> bool {
-        let size = data.size();
         let Ok(mut grant) = data.grant() else {
             data.skip_to_head();
-            self.mark(gaps, out, GapKind::LostRecords, self.position, 0);
-            self.stalled = true;
+            self.watch(|monitor, report| monitor.records_lost(0, report));
             return true;
         };
-        // A full data ring drops a truncation's record, and says so only with its next record.
-        self.stalled |= size - grant.len() < 2 * MARKER_BYTES;
-        let mut taken = 0;
+        let (mut taken, announced) = (0, self.monitor.announced());
         for record in Records::new(grant.slices()) {
             let Ok(record) = record else {
-                self.mark(gaps, out, GapKind::LostRecords, self.position, 0);
+                self.watch(|monitor, report| monitor.records_lost(0, report));
                 taken = grant.len();
                 break;
             };
             let (start, len) = (out.len(), usize::from(record.header().size));
-            if out.capacity() - start < len + MARKER_BYTES.min(start) {
+            if start + len > limit {
                 break;
+            }
+            taken += len;
+            if matches!(record.body(), Body::Aux(aux) if aux.size > self.ring_bytes) {
+                self.head_is_ruined = true;
+                continue;
             }
             record
                 .slices()
                 .iter()
                 .for_each(|part| out.extend_from_slice(part));
-            self.note(record.body(), &mut out[start..], gaps);
-            taken += len;
+            self.note(&record, &mut out[start..], common);
         }
-        grant.release_first(taken);
+        if taken > 0 {
+            self.monitor.release_records(&mut grant, taken, announced);
+        }
         grant.is_empty()
     }
 
     /// Accounts for one record, and adapts its copy to the file.
-    fn note(&mut self, body: Body, copy: &mut [u8], gaps: &mut Gaps) {
+    fn note(&mut self, record: &Record, copy: &mut [u8], common: &mut Common) {
         if let Some(id) = self.trailer_word(copy, sample::IDENTIFIER)
             && let Some((_, known)) = self.renamed.iter().find(|(new, _)| new.as_bytes() == id)
         {
             id.copy_from_slice(known.as_bytes());
         }
-        if let Some(time) = self.trailer_word(copy, sample::TIME) {
-            self.latest_time = u64::read_from_bytes(time).unwrap_or(0);
-        }
-        match body {
-            Body::Aux(aux) => self.note_trace(aux, copy, gaps),
-            Body::Lost(lost) => {
-                self.log(gaps, GapKind::LostRecords, lost.lost);
-                self.known_lost = self.known_lost.saturating_add(lost.lost);
-                self.stalled = true;
+        let mut read = |field| u64::read_from_bytes(self.trailer_word(copy, field)?).ok();
+        let (task, time) = (read(sample::TID), read(sample::TIME).unwrap_or(0));
+        let task: Option<[u32; 2]> = task.map(|task| zerocopy::transmute!(task));
+        common.latest_time = common.latest_time.max(time);
+        match record.body() {
+            Body::Aux(aux) => {
+                self.note_trace(aux, copy);
+                [self.stamp.pid, self.stamp.tid] = task.unwrap_or([self.stamp.pid, self.stamp.tid]);
+                self.stamp.time = time;
             }
+            Body::Lost(lost) => {
+                self.known_lost = self.known_lost.saturating_add(lost.lost);
+                self.watch(|monitor, report| monitor.records_lost(lost.lost, report));
+            }
+            Body::AuxOutputHwId(id) => self.note_tracer(id.hw_id, copy, common),
             _ => {}
+        }
+        if let Some((what, [_, tid])) = What::of(record, self.wanted).zip(task) {
+            self.clues.push(Clue {
+                time,
+                tid,
+                position: self.monitor.announced(),
+                what,
+            });
         }
     }
 
-    fn note_trace(&mut self, aux: Aux, copy: &mut [u8], gaps: &mut Gaps) {
-        let start = self.position.unwrap_near(aux.offset, Width::NATIVE);
-        for kind in GapKind::reported_by(aux.flags) {
-            self.log_at(gaps, kind, start.advance(aux.size), 0);
-        }
-        let truncated = aux.flags.contains(AuxFlags::TRUNCATED);
-        if truncated {
-            (self.stalled, self.stopped_at) = (true, Some(start.advance(aux.size)));
-        }
-        self.last_truncation_was_empty = truncated && aux.size == 0;
-        let _ = start
-            .advance(self.base)
-            .0
-            .write_to_prefix(&mut copy[size_of::<Header>()..]);
-
-        let mut read = |field| u64::read_from_bytes(self.trailer_word(copy, field)?).ok();
-        let (task, time) = (read(sample::TID), read(sample::TIME));
-        if let Some(task) = task {
-            [self.stamp.pid, self.stamp.tid] = zerocopy::transmute!(task);
-        }
-        self.stamp.time = time.unwrap_or(0);
+    fn note_trace(&mut self, aux: Aux, copy: &mut [u8]) {
+        let offset = self.position.unwrap_near(aux.offset, Width::NATIVE);
+        let start = match aux.flags.contains(AuxFlags::OVERWRITE) {
+            true => Position(offset.0.wrapping_sub(aux.size)),
+            false => offset,
+        };
+        self.watch(|monitor, report| monitor.segment(start, aux.size, aux.flags, report));
+        let _ = (offset.advance(self.base).0).write_to_prefix(&mut copy[HEADER..]);
         // perf 6.1 pairs a per-thread CoreSight record with its chunk only if it names no CPU.
         if let (None, Some(cpu)) = (self.cpu, self.trailer_word(copy, sample::CPU)) {
             cpu[..4].fill(0xff);
         }
     }
 
-    /// Shortens those of this lane's overwrite-mode AUX records that begin before `start`:
-    /// perf drops a record that no chunk wholly contains.
-    pub fn clip_records(&self, mut records: &mut [u8], start: Position) {
-        let (field, ours) = self
-            .cpu
-            .map_or((sample::TID, self.tid as u32), |cpu| (sample::CPU, cpu));
-        while let Ok((header, _)) = Header::read_from_prefix(records)
-            && let Some(record) =
-                records.split_off_mut(..usize::from(header.size).max(size_of::<Header>()))
+    fn note_tracer(&mut self, id: u64, copy: &mut [u8], common: &mut Common) {
+        self.sink = (id >> 8) as u32;
+        // perf 7 makes a decoder for each id, and refuses more than one for a thread's unframed
+        // trace. Such trace carries no id, so any CPU's serves.
+        if (self.cpu, self.driver) == (None, Driver::Trbe)
+            && let Some(word) = self.trailer_word(copy, sample::CPU)
+            && let Ok((cpu, _)) = u32::read_from_prefix(word)
         {
-            let owner = self
-                .trailer_word(record, field)
-                .and_then(|word| <[u32; 2]>::read_from_bytes(word).ok());
-            let body = &mut record[size_of::<Header>()..];
-            if let (kind::AUX, Some(owner), Ok((mut aux, _))) =
-                (header.kind, owner, Aux::read_from_prefix(body))
-                && owner[usize::from(field == sample::TID)] == ours
-            {
-                let kept = Position(aux.offset)
-                    .since(start.advance(self.base))
-                    .cast_signed();
-                aux.size = if kept > 0 {
-                    aux.size.min(kept as u64)
-                } else {
-                    aux.size
-                };
-                let _ = aux.write_to_prefix(body);
-            }
+            let (id, cpu) = *common.first_tracer.get_or_insert((id, cpu));
+            let _ = cpu.write_to_prefix(word);
+            let _ = id.write_to_prefix(&mut copy[HEADER..]);
         }
     }
 
     fn trailer_word<'r>(&self, record: &'r mut [u8], field: u64) -> Option<&'r mut [u8]> {
         let start = record.len().checked_sub(self.attr.trailer_back(field)?)?;
-        record
-            .get_mut(start..start + 8)
-            .filter(|_| start >= size_of::<Header>())
+        record.get_mut(start..start + 8).filter(|_| start >= HEADER)
     }
 }

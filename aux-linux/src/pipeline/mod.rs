@@ -5,6 +5,7 @@
 
 mod binaries;
 mod catalog;
+pub(crate) mod clue;
 mod drain;
 mod flow;
 #[cfg(feature = "unstable-harness")]
@@ -19,7 +20,7 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use aux_core::{Gap, GapKind, Ledger, Position};
 pub(crate) use drain::Drain;
@@ -30,7 +31,7 @@ pub(crate) use {progress::Progress, storage::Io};
 
 use self::binaries::Binaries;
 use self::catalog::Catalog;
-use self::lane::{Gaps, LISTED_GAPS};
+use self::drain::{LAST_MARKS_ROOM, LISTED_GAPS};
 use self::output::Output;
 use self::storage::Storage;
 use self::writer::Writer;
@@ -190,7 +191,7 @@ pub(crate) fn run(
     );
     let cap = settings
         .max_bytes
-        .map(|max| max - fixed_trailer - BUILD_ID_ROOM);
+        .map(|max| max - fixed_trailer - BUILD_ID_ROOM - LAST_MARKS_ROOM);
     let drained = thread::scope(|scope| {
         let helper = |name: &str| {
             thread::Builder::new()
@@ -227,18 +228,15 @@ pub(crate) fn run(
         };
         let showing = settings.progress.and_then(show);
 
-        let gaps = Gaps {
-            ledger: Ledger::new(),
-            started: Instant::now(),
-        };
-        let mut drain = Drain::new(inlet, sideband_bytes, gaps, counters, cap);
+        let attr = description.events[0].attr;
+        let mut drain = Drain::new(inlet, sideband_bytes, attr, counters, cap);
         let result = source(&mut drain);
-        let duration = drain.gaps.started.elapsed();
+        let duration = drain.started.elapsed();
         counters.finished.store(true, Relaxed);
         showing.iter().for_each(|showing| showing.thread().unpark());
         Ok((result, duration, drain.close()))
     });
-    let (failure, duration, (Gaps { mut ledger, .. }, size_limit_reached)) = match drained {
+    let (failure, duration, (mut ledger, size_limit_reached)) = match drained {
         Ok((Err(error), ..)) | Err(error) if writer.catalog.chunks == 0 => {
             output.discard();
             return Err(error);

@@ -2,13 +2,14 @@
 
 use aux_core::{Driver, GapKind};
 
-use super::rings::sink_unusable;
+use super::rings::no_start_works;
 use super::{Ending, Options, Summary, Target};
 use crate::pmu::Configured;
 use crate::{ErrorKind, diagnosis};
 
 const VMX: &str = "VMX is on, and this CPU cannot trace while it is; stop all virtual machines, \
                    then `modprobe -r kvm_intel`";
+const DETACHED: &str = "the kernel does not let a privileged or unreadable program be traced";
 const FILTER: &str = "the address filter may match nothing that ran";
 const UNEXPLAINED: &str = "the event opened and the command ran, but firmware or a hypervisor may forbid tracing, \
                            or the command ran on CPUs with no path to a sink; `aux-linux doctor` may say more";
@@ -24,7 +25,7 @@ pub(super) fn explain_emptiness(options: &Options, configured: &Configured, summ
         return;
     }
     if !has_bytes && summary.count(GapKind::Truncated) > 0 {
-        return summary.stored.failure = Some(sink_unusable());
+        return summary.stored.failure = Some(no_start_works(options.snapshot.is_some()));
     }
     let Some((cause, was_due)) = cause(options, configured, summary) else {
         return;
@@ -63,6 +64,7 @@ fn cause<'c>(
     let was_due = ran_traced && !(snapshots.is_some() && summary.chunks() > 0);
     Some(match (options.snapshot, &configured.obstacle) {
         (_, Some(obstacle)) => (obstacle, true),
+        _ if summary.count(GapKind::Detached) > 0 => (DETACHED, true),
         _ if under_vmx(configured, summary) => (VMX, true),
         (Some(wanted), _) if snapshots == Some(0) && wanted.on_failure => return None,
         _ if snapshots == Some(0) => ("no snapshot was asked for; send SIGUSR2, or use -Se", false),

@@ -1,190 +1,206 @@
 //! The flight recorder: trace circles in the rings, and sideband in memory, until a snapshot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use aux_core::Driver;
-use aux_core::record::{Body, Record, Records, kind};
+use aux_core::monitor::Finding;
+use aux_core::record::{Aux, Body, Header};
+use aux_core::snapshot::Rule;
+use aux_core::{Driver, GapKind, Position};
+use zerocopy::IntoBytes;
 
+use super::history::{ProcessHistory, RingHistory, is_local, records};
 use super::slot::{Mapping, Slot};
-use crate::attr::{Attr, sample};
+use crate::Result;
+use crate::attr::Attr;
 use crate::error::Context;
-use crate::perfdata::sideband::{Sideband, Stamp};
-use crate::pipeline::Drain;
-use crate::{Result, procfs};
+use crate::pipeline::{Drain, Lane};
+use crate::sys::mapping::Rings;
 
-const SWITCH: u32 = 14;
-const SWITCH_CPU_WIDE: u32 = 15;
-/// The records that say what stays true of a CPU, however long ago they came: its trace id,
-/// and which task is running on it.
-const LASTING: [u32; 4] = [
-    kind::AUX_OUTPUT_HW_ID,
-    kind::ITRACE_START,
-    SWITCH,
-    SWITCH_CPU_WIDE,
-];
-
-/// Some sideband, with a description of the processes as they were when it began.
-#[derive(Default)]
-struct Generation {
-    preface: Vec<u8>,
-    records: Vec<u8>,
-}
+/// More than the longest record.
+const BATCH_BYTES: usize = 64 << 10;
+/// A context switch's records are about this many times longer than the least trace of one.
+const SIDEBAND_PER_TRACE: usize = 8;
 
 pub(super) struct Flight {
-    attr: Attr,
     driver: Driver,
     limit: usize,
-    older: Generation,
-    newer: Generation,
-    /// Whether records have been dropped since the last snapshot, so that `older` needs its preface.
-    forgot: bool,
-    /// Of the dropped records, the last of each [`LASTING`] kind on each CPU.
-    lasting: BTreeMap<(u32, u32), Vec<u8>>,
-    /// The traced processes; `None` for all.
-    processes: Option<BTreeSet<i32>>,
+    batch: Vec<u8>,
+    processes: ProcessHistory,
+    /// These three are by slot.
+    histories: Vec<RingHistory>,
+    rules: Vec<Rule>,
+    /// Where the last snapshot paused the ring's trace.
+    pauses: Vec<Option<Position>>,
     pub taken: u64,
     pub wrap_was_uncertain: bool,
 }
 
-fn records(bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
-    Records::new([bytes, &[]]).map_while(Result::ok)
-}
-
-/// A word of the record's trailer; 0 if `attr` does not ask for it.
-fn trailer(attr: &Attr, record: &Record, field: u64) -> u64 {
-    let back = attr.trailer_back(field);
-    let at = back.and_then(|back| usize::from(record.header().size).checked_sub(back));
-    at.and_then(|at| record.read(at)).unwrap_or(0)
+fn trace_ring(mapping: &Option<Mapping>) -> Option<&Rings> {
+    match mapping {
+        Some(Mapping::Trace(rings)) => Some(rings),
+        _ => None,
+    }
 }
 
 impl Flight {
-    /// Keeps the newest `history_bytes` of sideband at most, and half that at least.
+    /// For `rings` rings of `ring_bytes`, and snapshots of at most `limit`. The history takes
+    /// `history_bytes`, and more where a ring reaches further back than that.
     pub fn new(
-        attr: Attr,
-        driver: Driver,
+        (attr, driver): (Attr, Driver),
+        (rings, ring_bytes): (usize, usize),
         limit: usize,
         history_bytes: usize,
         processes: Option<BTreeSet<i32>>,
     ) -> Self {
-        let generation = || Generation {
-            preface: Vec::new(),
-            records: Vec::with_capacity(history_bytes / 2),
-        };
+        let least = (history_bytes / 4 / rings).max(BATCH_BYTES / 4);
+        let most = (history_bytes / 2).max(ring_bytes.saturating_mul(SIDEBAND_PER_TRACE));
         Self {
-            attr,
             driver,
             limit,
-            older: generation(),
-            newer: generation(),
-            forgot: false,
-            lasting: BTreeMap::new(),
-            processes,
+            batch: Vec::new(),
+            processes: ProcessHistory::new(attr, history_bytes / 4, processes),
+            histories: (0..rings).map(|_| RingHistory::new(least, most)).collect(),
+            rules: vec![Rule::new(driver); rings],
+            pauses: vec![None; rings],
             taken: 0,
             wrap_was_uncertain: false,
         }
     }
 
+    /// The slot has a new, empty ring.
+    pub fn begin_ring(&mut self, index: usize) {
+        self.rules[index] = Rule::new(self.driver);
+        // The AUX records tell of trace that went with the old one.
+        let [_, older, newer] = self.histories[index].take(None);
+        self.histories[index].newer.gaps = [older.gaps, newer.gaps].concat();
+    }
+
     /// Empties a slot's data ring into the history.
-    pub fn absorb(&mut self, slot: &mut Slot, drain: &mut Drain) {
-        if let Some((lane, data, _)) = slot.rings() {
-            while !lane.take_records(data, &mut self.newer.records, &mut drain.gaps) {
-                self.rotate();
+    pub fn absorb(&mut self, index: usize, slots: &mut [Slot], drain: &mut Drain) {
+        let (slot, mut batch) = (&mut slots[index], std::mem::take(&mut self.batch));
+        while let Some((lane, data, _)) = slot.rings() {
+            batch.clear();
+            let all_taken = lane.take_records(data, &mut batch, BATCH_BYTES, &mut drain.common);
+            for record in records(&batch) {
+                match is_local(&record) {
+                    true => {
+                        self.histories[index].add(record.slices()[0], trace_ring(&slot.mapping))
+                    }
+                    false => self.processes.add(&record, &self.histories),
+                }
+            }
+            if all_taken {
+                break;
             }
         }
+        self.batch = batch;
+        self.report(index, &mut slot.lane, drain);
+    }
+
+    /// Keeps the lane's gaps for the snapshot that they fall in. Those that harm all later
+    /// trace are reported at once.
+    pub fn report(&mut self, index: usize, lane: &mut Lane, drain: &mut Drain) {
+        let (gaps, here) = (&mut self.histories[index].newer.gaps, lane.file_position());
+        lane.findings.retain_mut(|finding| match finding {
+            Finding::Gap(GapKind::LostRecords | GapKind::Detached | GapKind::Unattached, at, _) => {
+                *at = here;
+                true
+            }
+            &mut Finding::Gap(kind, _, amount) => {
+                if kind == GapKind::Collision || gaps.last() != Some(&(kind, amount)) {
+                    gaps.push((kind, amount));
+                }
+                false
+            }
+            Finding::Reaches(_) => false,
+        });
+        drain.report(lane);
     }
 
     /// Adds records of our own to the history.
     pub fn remember(&mut self, ours: &[u8]) {
-        for record in records(ours).map(|record| record.slices()[0]) {
-            if self.newer.records.spare_capacity_mut().len() < record.len() {
-                self.rotate();
-            }
-            self.newer.records.extend_from_slice(record);
-        }
-    }
-
-    fn rotate(&mut self) {
-        let time = self.learn();
-        self.forgot |= !self.older.records.is_empty();
-        for record in records(&self.older.records) {
-            let kind = record.header().kind;
-            if LASTING.contains(&kind) {
-                let cpu = trailer(&self.attr, &record, sample::CPU);
-                let [cpu, _]: [u32; 2] = zerocopy::transmute!(cpu);
-                let kept = self.lasting.entry((kind, cpu)).or_default();
-                record.slices()[0].clone_into(kept);
-            }
-        }
-        std::mem::swap(&mut self.older, &mut self.newer);
-        self.newer.records.clear();
-        self.newer.preface.clear();
-        let stamp = Stamp {
-            time,
-            ..Stamp::default()
-        };
-        let mut preface = Sideband {
-            out: &mut self.newer.preface,
-            attr: &self.attr,
-            stamp,
-        };
-        let processes = self
-            .processes
-            .as_ref()
-            .map_or_else(procfs::processes, |known| known.iter().copied().collect());
-        processes
-            .into_iter()
-            .for_each(|pid| procfs::describe_process(&mut preface, pid));
-    }
-
-    /// Updates the list of processes from the newer records, and returns their latest time.
-    fn learn(&mut self) -> u64 {
-        let mut latest = 0;
-        for record in records(&self.newer.records) {
-            if let (Body::Fork(task), Some(processes)) = (record.body(), &mut self.processes) {
-                processes.insert(task.pid.cast_signed());
-            }
-            latest = latest.max(trailer(&self.attr, &record, sample::TIME));
-        }
-        if let Some(processes) = &mut self.processes {
-            processes.retain(|&pid| procfs::lineage(pid).is_some());
-        }
-        latest
+        records(ours).for_each(|record| self.processes.add(&record, &self.histories));
     }
 
     /// Writes each ring's new trace, and the history. Tracing must be off on every slot, since
     /// a shared sink gives up its trace only when its last user stops.
     pub fn snapshot(&mut self, slots: &mut [Slot], drain: &mut Drain) -> Result<()> {
-        slots.iter_mut().for_each(|slot| self.absorb(slot, drain));
-        self.learn();
-        for slot in slots {
-            let Some(Mapping::Trace(rings)) = &slot.mapping else {
-                continue;
-            };
-            let writers = slot.events.iter_mut().filter(|opened| opened.traces);
-            let (head, ring) = rings
-                .freeze(writers.map(|opened| &mut opened.event))
-                .context("stop tracing")?;
-            let snapshot = slot.snapshots.take(head, ring, self.limit);
-            self.wrap_was_uncertain |= snapshot.wrap_is_uncertain();
-            if self.driver.pairs_records() {
-                for history in [&mut self.older.records, &mut self.newer.records] {
-                    slot.lane.clip_records(history, snapshot.position());
+        (0..slots.len()).for_each(|index| self.absorb(index, slots, drain));
+        let mut forgotten = self.processes.fell_short;
+        for records in self.processes.take(drain.common.latest_time) {
+            drain.write_records(&records);
+        }
+        for (index, slot) in slots.iter_mut().enumerate() {
+            let pause = self.pauses[index].take();
+            (slot.lane.findings).extend(pause.map(|at| Finding::Gap(GapKind::Pause, at, 0)));
+            let start = self.write_trace(index, slot, drain)?;
+            let (lane, ring) = (&mut slot.lane, trace_ring(&slot.mapping));
+            let end = lane.file_position();
+            let mut stretches = self.histories[index].take(ring);
+            if start != end {
+                self.pauses[index] = Some(end);
+                let gap = std::mem::take(&mut forgotten).then_some((GapKind::Forgotten, 0));
+                stretches[0].gaps.extend(gap);
+            }
+            for mut stretch in stretches {
+                if self.driver.pairs_records() {
+                    stretch.records = clipped(&stretch.records, start);
+                }
+                drain.write_records(&stretch.records);
+                for (kind, amount) in stretch.gaps {
+                    lane.findings.push(Finding::Gap(kind, start, amount));
+                    let placed = kind != GapKind::Collision;
+                    lane.findings
+                        .extend(placed.then_some(Finding::Reaches(end)));
                 }
             }
-            drain.write_trace(&slot.lane, snapshot.position(), snapshot.slices());
-            slot.lane.position = snapshot.position().advance(snapshot.len() as u64);
-        }
-        if std::mem::take(&mut self.forgot) {
-            for record in std::mem::take(&mut self.lasting).values() {
-                drain.write_records(record);
-            }
-            drain.write_records(&self.older.preface);
-        }
-        for generation in [&mut self.older, &mut self.newer] {
-            drain.write_records(&generation.records);
-            generation.records.clear();
+            drain.report(lane);
         }
         self.taken += 1;
         Ok(())
     }
+
+    /// Returns where in the file's positions it starts.
+    fn write_trace(
+        &mut self,
+        index: usize,
+        slot: &mut Slot,
+        drain: &mut Drain,
+    ) -> Result<Position> {
+        let Some(rings) = trace_ring(&slot.mapping) else {
+            return Ok(slot.lane.file_position());
+        };
+        let writers = slot.events.iter_mut().filter(|opened| opened.traces);
+        let (head, ring) = rings
+            .freeze(writers.map(|opened| &mut opened.event))
+            .context("stop tracing")?;
+        let mut snapshot = self.rules[index].take(head, ring, self.limit);
+        if let Some(packet) = self.driver.sync_packet() {
+            snapshot = snapshot.reaching_back_to(&packet, self.limit);
+        }
+        self.wrap_was_uncertain |= snapshot.wrap_is_uncertain();
+        drain.write_trace(&slot.lane, snapshot.position(), snapshot.slices());
+        slot.lane.position = snapshot.position().advance(snapshot.len() as u64);
+        Ok(snapshot.position().advance(slot.lane.base))
+    }
+}
+
+/// `history` without what its AUX records say of trace before `start`: perf complains of a
+/// record that no chunk wholly contains, and drops it.
+fn clipped(history: &[u8], start: Position) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(history.len());
+    for record in records(history) {
+        let at = kept.len();
+        kept.extend_from_slice(record.slices()[0]);
+        // In overwrite mode the offset is the segment's end.
+        match record.body() {
+            Body::Aux(aux) if start.is_before(Position(aux.offset)) => {
+                let size = aux.size.min(Position(aux.offset).since(start));
+                let _ = Aux { size, ..aux }.write_to_prefix(&mut kept[at + size_of::<Header>()..]);
+            }
+            Body::Aux(aux) if aux.size > 0 => kept.truncate(at),
+            _ => {}
+        }
+    }
+    kept
 }

@@ -1,12 +1,14 @@
 //! A recording from a trace PMU, from the checks to the summary.
 
-use std::time::Duration;
+use aux_core::GapKind;
 
 use super::clock::require_time_conversion;
 use super::control::Control;
 use super::emptiness::explain_emptiness;
 use super::flight::Flight;
+use super::flush::Flusher;
 use super::hold::Hold;
+use super::hotplug::Hotplug;
 use super::open::Opener;
 use super::priority::Priority;
 use super::rings::RingSet;
@@ -16,17 +18,15 @@ use super::slot::Slot;
 use super::summary::Hardware;
 use super::target::Subjects;
 use super::workload::{Workload, catch_signals};
-use super::{Ending, Options, Summary, Target};
+use super::{Ending, Options, Snapshots, Summary, Target};
 use crate::attr::{Attr, flag};
 use crate::perfdata::description::Description;
 use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::pipeline::{self, Drain};
-use crate::plan::{Bytes, Machine, RingSizes};
+use crate::plan::{Bytes, Machine, Plan, RingSizes};
 use crate::pmu::{self, Configured, Facts, Scope, Sysfs};
 use crate::sys::sched::has_one_cpu;
 use crate::{Error, Result, filter, procfs};
-
-const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) fn record(options: &Options) -> Result<Summary> {
     refuse_conflicts(options)?;
@@ -62,25 +62,20 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     } else {
         subjects.threads().len().max(1)
     };
-    let machine = Machine::current()?;
-    let mut plan = machine.plan(driver, rings, options.sizes, overwrite)?;
-    let snapshot_bytes = options
-        .snapshot
-        .and_then(|snapshots| snapshots.bytes)
-        .unwrap_or(0);
-    if snapshot_bytes > plan.aux_bytes() as u64 && options.sizes == RingSizes::default() {
-        plan = machine.plan(
-            driver,
-            rings,
-            options.sizes.aux_bytes(snapshot_bytes),
-            overwrite,
-        )?;
+    if driver.needs_flush() && !per_cpu && rings > 1 {
+        return Err(Error::usage(format!(
+            "--per-thread cannot trace {rings} threads into one ETR or ETF: the kernel gives each \
+             its own buffer, and the sink writes only one; leave out --per-thread, or name one \
+             thread with -t"
+        )));
     }
+    let (plan, snapshot_bytes) = plan(options, &configured, rings)?;
 
     let mut around = surroundings(options, &configured)?;
     if let Some(workload) = &around.workload {
         subjects.set_command(workload.pid.as_raw_pid());
     }
+    let stays = subjects.stays.clone();
     let (plan, (mut opener, slots)) = plan.map_with(|plan| {
         let mut opener = Opener {
             roles: roles.clone(),
@@ -88,13 +83,27 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
             driver,
             overwrite,
             filter: filter.as_deref(),
+            stays: &stays,
         };
         Ok(opener
             .open_all(&subjects, per_cpu)?
             .map(|slots| (opener, slots)))
     })?;
     plan.notes().iter().for_each(|note| (options.tell)(note));
-    let flight = flight(options, &opener, &subjects)?;
+    let flight = flight(options, snapshot_bytes, &opener, slots.len(), &subjects)?;
+    let room = plan.aux_bytes() as u64
+        - u64::from(plan.watermark_bytes()).min(plan.aux_bytes() as u64 / 2);
+    let flushes = driver.needs_flush() && !overwrite;
+    around.flusher = (flushes
+        && options
+            .flush_interval
+            .is_none_or(|interval| !interval.is_zero()))
+    .then(|| Flusher::new(options.flush_interval, room));
+    if options.flush_interval.is_some() && !flushes {
+        (options.tell)(
+            "--flush-interval has no effect: only ETR and ETF sinks are flushed, and not for snapshots",
+        );
+    }
 
     let description = description(options, &configured, &opener, &slots, &subjects);
     require_time_conversion(options, &configured, &description.facts)?;
@@ -114,6 +123,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         // The traced task is owed the time of each write, so write little and often.
         output.block_bytes = plan.aux_bytes() / 16;
     }
+    let mut notes = Vec::new();
     let stored = pipeline::run(&output, description, |drain| {
         describe_running(
             options,
@@ -130,12 +140,24 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         if one_cpu && !priority.is_real_time() {
             drain.share_cpu();
         }
+        let mut hotplug = Hotplug::new(&slots, &opener);
         let mut rings = RingSet::new(slots, drain, flight);
-        let ran = Session::new(&mut around, &mut rings, &mut opener, &mut priority)
-            .and_then(|mut session| session.run());
-        let finished = rings
-            .finish()
+        let ran = Session::new(
+            &mut around,
+            &mut rings,
+            &mut opener,
+            &mut priority,
+            &mut hotplug,
+        )
+        .and_then(|mut session| session.run());
+        if let Some(note) = subjects.latecomers(&sysfs).filter(|_| per_cpu) {
+            rings.slots[0].lane.gap(GapKind::Unattached, 0);
+            notes.push(note);
+        }
+        let finished = (hotplug.report_absences(&mut rings))
+            .and(rings.finish())
             .and_then(|()| final_snapshot(&around, &mut rings));
+        notes.append(&mut rings.inquest.notes);
         hardware.real_time = priority.is_real_time();
         hardware.staging_filled = rings.staging_filled;
         hardware.snapshots = rings.flight.as_ref().map(|flight| flight.taken);
@@ -184,9 +206,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
             workload.pid
         ));
     }
-    if per_cpu {
-        summary.stored.notes.extend(subjects.latecomers(&sysfs));
-    }
+    summary.stored.notes.extend(notes);
     explain_emptiness(options, &configured, &mut summary);
     Ok(summary)
 }
@@ -215,6 +235,32 @@ fn refuse_conflicts(options: &Options) -> Result<()> {
     Err(Error::usage(conflict))
 }
 
+/// The rings, and the most that a snapshot takes from each if that is limited.
+fn plan(options: &Options, configured: &Configured, rings: usize) -> Result<(Plan, Option<u64>)> {
+    let (machine, driver) = (Machine::current()?, configured.driver);
+    let plan = |sizes| machine.plan(driver, rings, sizes, options.snapshot.is_some());
+    let asked = plan(options.sizes)?;
+    let Some(Snapshots { mut bytes, .. }) = options.snapshot else {
+        return Ok((asked, None));
+    };
+    // Twice the period, so that at least half of a snapshot follows a sync packet.
+    let period = driver.sync_period(configured.units[0].attr.config);
+    let (least, ring) = (2 * period.unwrap_or(0), asked.aux_bytes() as u64);
+    if bytes.unwrap_or(ring) < least {
+        let (small, least) = (Bytes(bytes.unwrap_or(ring)), Bytes(least));
+        (options.tell)(&format!(
+            "a snapshot of {small} may have no place at which a decoder can start, so it is \
+             raised to {least}; a lower psb_period allows a smaller one"
+        ));
+        bytes = bytes.map(|_| least.0);
+    }
+    let chosen = bytes.filter(|_| options.sizes == RingSizes::default());
+    match chosen.unwrap_or(0).max(least) {
+        needed if needed > ring => Ok((plan(options.sizes.aux_bytes(needed))?, bytes)),
+        _ => Ok((asked, bytes)),
+    }
+}
+
 fn surroundings<'o>(options: &'o Options, configured: &Configured) -> Result<Surroundings<'o>> {
     let control = options.control.as_deref().map(Control::open).transpose()?;
     let more = [
@@ -241,31 +287,30 @@ fn surroundings<'o>(options: &'o Options, configured: &Configured) -> Result<Sur
             "this kernel cannot hold the command at each wakeup, so --lossless is weaker: it covers slow storage, but not a recorder that is kept off the CPU",
         );
     }
-    let flushes = configured.driver.needs_flush() && options.snapshot.is_none();
-    if options.flush_interval.is_some() && !flushes {
-        (options.tell)(
-            "--flush-interval has no effect: only ETR and ETF sinks are flushed, and not for snapshots",
-        );
-    }
-    let flush_interval = options.flush_interval.unwrap_or(DEFAULT_FLUSH_INTERVAL);
     Ok(Surroundings {
         options,
         signals,
         hold,
         workload,
         control,
-        flush_interval: Some(flush_interval).filter(|interval| flushes && !interval.is_zero()),
+        flusher: None,
         ending: None,
         ending_signal: None,
     })
 }
 
-fn flight(options: &Options, opener: &Opener, subjects: &Subjects) -> Result<Option<Flight>> {
-    let Some(snapshots) = options.snapshot else {
+fn flight(
+    options: &Options,
+    limit: Option<u64>,
+    opener: &Opener,
+    rings: usize,
+    subjects: &Subjects,
+) -> Result<Option<Flight>> {
+    if options.snapshot.is_none() {
         return Ok(None);
-    };
+    }
     let ring = opener.plan.aux_bytes() as u64;
-    let limit = snapshots.bytes.unwrap_or(ring);
+    let limit = limit.unwrap_or(ring);
     if limit > ring {
         let (limit, ring) = (Bytes(limit), Bytes(ring));
         return Err(Error::usage(format!(
@@ -275,8 +320,8 @@ fn flight(options: &Options, opener: &Opener, subjects: &Subjects) -> Result<Opt
     let processes = (!options.is_cpu_wide()).then(|| subjects.processes());
     let history = options.output.checked_staging()?;
     Ok(Some(Flight::new(
-        opener.roles[0].event.attr,
-        opener.driver,
+        (opener.roles[0].event.attr, opener.driver),
+        (rings, ring as usize),
         limit as usize,
         history,
         processes,

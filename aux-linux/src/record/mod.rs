@@ -4,15 +4,20 @@ mod clock;
 mod control;
 mod emptiness;
 mod flight;
+mod flush;
 mod hardware;
+mod history;
 pub(crate) mod hold;
 mod hotplug;
+mod inquest;
 mod open;
 mod options;
 mod priority;
 mod rings;
 mod roles;
+mod rota;
 mod session;
+mod sink_race;
 mod slot;
 mod summary;
 mod target;
@@ -22,11 +27,11 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-pub(crate) use options::{Options, Target};
+pub(crate) use options::{Options, Snapshots, Target};
 pub(crate) use summary::Ending;
-pub use summary::Summary;
 #[cfg(feature = "cli")]
-pub(crate) use {options::Snapshots, summary::Hardware};
+pub(crate) use summary::Hardware;
+pub use summary::Summary;
 
 use crate::plan::RingSizes;
 use crate::pmu::EventSpec;

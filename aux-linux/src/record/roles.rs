@@ -52,8 +52,8 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
         roles.push(role(attr, &unit.name, Some(unit.cpus.clone()), cpu_wide));
     }
 
-    let switches_apart = configured.switches == Switches::All && !cpu_wide && may_see_all;
-    let tracks_switches = configured.switches != Switches::None && !switches_apart;
+    // Only the traced tasks' switches: those of others would crowd out what the trace needs.
+    let tracks_switches = configured.switches != Switches::None;
     let mut tracking =
         flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK | flag::KSYMBOL;
     if options.output.build_ids {
@@ -62,11 +62,8 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
     if tracks_switches {
         tracking |= flag::CONTEXT_SWITCH;
     }
-    if switches_apart {
-        roles.push(dummy(flag::CONTEXT_SWITCH, true, true));
-    }
     // PT's decoder must know who is on a CPU before that CPU's trace begins.
-    let at_once = tracks_switches && configured.switches == Switches::All;
+    let at_once = configured.switches == Switches::All;
     // The kernel patches its own text, and the decoder follows the patches by their times.
     if configured.switches == Switches::All
         && may_see_all

@@ -3,14 +3,14 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use aux_core::GapKind;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
 use super::control::{Command, Control};
+use super::flush::Flusher;
 use super::hold::{Hold, WATCHDOG};
-use super::hotplug::{Change, Presence, describe_again};
+use super::hotplug::Hotplug;
 use super::open::Opener;
 use super::priority::Priority;
 use super::rings::RingSet;
@@ -34,7 +34,7 @@ pub(super) struct Surroundings<'a> {
     pub hold: Option<Hold>,
     pub workload: Option<Workload>,
     pub control: Option<Control>,
-    pub flush_interval: Option<Duration>,
+    pub flusher: Option<Flusher>,
     pub ending: Option<Ending>,
     pub ending_signal: Option<Received>,
 }
@@ -44,13 +44,10 @@ pub(super) struct Session<'s, 'a, 'd, 'p> {
     rings: &'s mut RingSet<'d, 'p>,
     opener: &'s mut Opener<'a>,
     priority: &'s mut Priority,
-    presence: Vec<Presence>,
-    /// A CPU has returned, and the processes are yet to be described again.
-    must_describe: bool,
+    hotplug: &'s mut Hotplug,
     epoll: OwnedFd,
     started: Instant,
     next_tick: Instant,
-    next_flush: Option<Instant>,
     /// The times at which tracing is yet to be switched on or off, and which comes next.
     schedule: (&'a [Duration], bool),
 }
@@ -61,15 +58,14 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         rings: &'s mut RingSet<'d, 'p>,
         opener: &'s mut Opener<'a>,
         priority: &'s mut Priority,
+        hotplug: &'s mut Hotplug,
     ) -> Result<Self> {
         let started = Instant::now();
         let session = Self {
-            presence: Presence::of(&rings.slots),
-            must_describe: false,
+            hotplug,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).context("make an epoll")?,
             started,
             next_tick: started + CHECKPOINT_INTERVAL,
-            next_flush: around.flush_interval.map(|interval| started + interval),
             schedule: (around.options.schedule.as_deref().unwrap_or_default(), true),
             around,
             rings,
@@ -167,11 +163,19 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             .hold
             .as_ref()
             .filter(|hold| hold.by_kernel && !self.rings.is_pressed());
-        let others = [self.next_flush, switch, hold.and_then(Hold::deadline)];
+        let hold = hold.and_then(Hold::deadline);
+        let others = [self.next_flush(), self.rings.next_audit(), switch, hold];
         others
             .into_iter()
             .flatten()
             .fold(self.next_tick, Instant::min)
+    }
+
+    fn next_flush(&self) -> Option<Instant> {
+        let flusher = self.around.flusher.as_ref();
+        flusher
+            .filter(|_| self.rings.is_tracing())
+            .map(|flusher| flusher.due)
     }
 
     fn on_wakeup(&mut self, slot: usize) -> Result<()> {
@@ -189,9 +193,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             .try_for_each(Workload::confirm_exec)?;
         let options = self.around.options;
         if options.target == Target::Command && options.schedule.is_none() {
-            // The kernel has switched it on. It may already need a restart.
-            self.rings.tracing = true;
-            self.rings.sweep()?;
+            self.rings.follow_exec()?;
         }
         self.watch_control()
     }
@@ -263,12 +265,11 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             self.schedule = (later, !on);
             self.rings.set_tracing(on)?;
         }
-        if self.next_flush.is_some_and(|due| now >= due) {
+        if self.next_flush().is_some_and(|due| now >= due) {
             self.flush_sink()?;
-            self.next_flush = self
-                .around
-                .flush_interval
-                .map(|interval| Instant::now() + interval);
+        }
+        if self.rings.next_audit().is_some_and(|due| now >= due) {
+            self.rings.audit()?;
         }
         if now >= self.next_tick {
             self.next_tick = now + CHECKPOINT_INTERVAL;
@@ -278,9 +279,12 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
     }
 
     fn flush_sink(&mut self) -> Result<()> {
-        if self.rings.tracing && !self.flush_by_holding()? {
+        self.rings.sweep()?;
+        let (flusher, drained) = (self.around.flusher.as_mut(), self.rings.drain.trace_bytes());
+        if flusher.is_some_and(|flusher| flusher.is_needed(drained)) && !self.flush_by_holding()? {
             self.rings.flush_sink()?;
         }
+        self.around.flusher.iter_mut().for_each(Flusher::rest);
         Ok(())
     }
 
@@ -290,7 +294,6 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         let Some(hold) = (self.around.hold.as_mut()).filter(|hold| hold.escaped.is_none()) else {
             return Ok(false);
         };
-        self.rings.sweep()?;
         let (before, started) = (self.rings.drain.trace_bytes(), Instant::now());
         hold.stop();
         loop {
@@ -318,9 +321,10 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         if attached && self.rings.slots.iter().all(|slot| slot.tasks_have_exited()) {
             self.around.ending.get_or_insert(Ending::Finished);
         }
-        self.rings.sweep()?;
-        self.follow_cpus()?;
-        self.rings.keep_running()?;
+        self.rings.tick()?;
+        for slot in self.hotplug.follow(self.rings, self.opener)? {
+            self.watch_slot(slot)?;
+        }
         if self.rings.is_caught_up() {
             self.rings.drain.checkpoint();
         }
@@ -335,32 +339,6 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         }
         self.rings.drain.publish_progress();
         self.priority.review();
-        Ok(())
-    }
-
-    fn follow_cpus(&mut self) -> Result<()> {
-        for index in 0..self.presence.len() {
-            let presence = &mut self.presence[index];
-            let (at, slot) = (presence.slot, &mut self.rings.slots[presence.slot]);
-            let mut change = presence.change();
-            if let Some(Change::Left) = change {
-                self.rings.drain.mark(&slot.lane, GapKind::CpuOffline, 0);
-                change = presence.change();
-            }
-            // Opening fails while the CPU is still on its way up; the next tick tries again.
-            if change.is_some()
-                && !slot.waiting
-                && self.opener.reopen(slot, &presence.first_ids).is_ok()
-            {
-                presence.reopened();
-                slot.switch(false, true)?;
-                self.watch_slot(at)?;
-                self.must_describe = self.around.options.is_cpu_wide();
-            }
-        }
-        if self.must_describe {
-            self.must_describe = !describe_again(self.rings, &self.opener.roles[0].event.attr)?;
-        }
         Ok(())
     }
 

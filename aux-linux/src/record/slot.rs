@@ -1,26 +1,30 @@
 //! One CPU's or one thread's rings, with the events that write to them.
 
-use aux_core::snapshot::Rule;
-use aux_core::{Consumer, TimeConv};
+use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+
+use aux_core::{Consumer, GapKind, Position, TimeConv};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Result;
 use crate::error::Context;
-use crate::pipeline::{Drain, Lane};
+use crate::pipeline::Lane;
 use crate::sys::event::Event;
 use crate::sys::mapping::{DataRing, Rings};
+
+/// A reading that is less sharp than this is taken again, a few times.
+const SHARP_NANOS: i64 = 20_000;
 
 pub(super) struct Slot {
     pub lane: Lane,
     /// Mapped from the first of `events`.
     pub mapping: Option<Mapping>,
     pub events: Vec<Opened>,
-    /// Where the last snapshot ended.
-    pub snapshots: Rule,
     /// Whether it is in the queue for room in staging.
     pub waiting: bool,
-    /// Restarts in a row that brought no trace, and the position that they found.
-    futile_restarts: (u32, u64),
+    /// The latest reading of how much longer its tasks have run than their trace events.
+    shortfall: RangeInclusive<i64>,
+    lacks_sideband: bool,
 }
 
 pub(super) enum Mapping {
@@ -35,18 +39,20 @@ pub(super) struct Opened {
     /// The id that the file knows it by.
     pub id: u64,
     pub traces: bool,
+    /// Whether it follows the same tasks as the trace event, and is never switched off.
+    pub witness: bool,
     pub cpu_wide: bool,
 }
 
 impl Slot {
-    pub fn new(lane: Lane, snapshots: Rule) -> Self {
+    pub fn new(lane: Lane) -> Self {
         Self {
             lane,
             mapping: None,
             events: Vec::new(),
-            snapshots,
             waiting: false,
-            futile_restarts: (0, 0),
+            shortfall: 0..=0,
+            lacks_sideband: false,
         }
     }
 
@@ -68,6 +74,13 @@ impl Slot {
 
     pub fn has_trace(&self) -> bool {
         matches!(self.mapping, Some(Mapping::Trace(_)))
+    }
+
+    /// The end of the trace that has arrived, taken or not.
+    pub fn head(&mut self) -> Position {
+        let grant = self.rings().and_then(|(.., aux)| aux?.grant().ok());
+        let head = grant.map(|grant| grant.position().advance(grant.len() as u64));
+        head.unwrap_or(self.lane.position)
     }
 
     pub fn time_conv(&self) -> Option<TimeConv> {
@@ -94,26 +107,60 @@ impl Slot {
         })
     }
 
-    /// Starts hardware that has stopped. Enabling alone would not: the kernel may still think
-    /// that the event is on, or be about to switch it off.
-    pub fn restart(&mut self, drain: &mut Drain) -> Result<()> {
-        self.futile_restarts = (self.futile_restarts() + 1, self.lane.position.0);
-        self.lane.stalled = false;
-        self.switch(true, false)?;
-        if let Some((lane, _, Some(aux))) = self.rings() {
-            drain.mark_restart(lane, aux);
-        }
-        self.switch(true, true)
+    pub fn disable(&mut self) -> Result<()> {
+        self.lane.watch(|monitor, _| monitor.disabled());
+        self.switch(true, false)
     }
 
-    /// How many restarts in a row the driver has answered with an empty truncation.
-    pub fn futile_restarts(&self) -> u32 {
-        let (count, position) = self.futile_restarts;
-        if self.lane.last_truncation_was_empty && position == self.lane.position.0 {
-            count
-        } else {
-            0
+    /// Tells the monitor that the trace events have been switched on. False if no task can have
+    /// run untraced since the last audit.
+    pub fn note_enabled(&mut self) -> bool {
+        let before = *self.shortfall.start();
+        self.read_shortfall();
+        let (shortfall, head) = (self.shortfall.clone(), self.head());
+        self.lane.watch(|monitor, report| {
+            monitor.enabled(head, report);
+            monitor.audit(shortfall, head, report);
+        });
+        *self.shortfall.end() > before
+    }
+
+    /// Looks for a time in which a task ran and its trace event did not. True if it finds one.
+    pub fn audit(&mut self) -> bool {
+        self.read_shortfall();
+        let (shortfall, head) = (self.shortfall.clone(), self.head());
+        let change = (self.lane).watch(|monitor, report| monitor.audit(shortfall, head, report));
+        // A thread that began while we attached to its creator may have only some of our events.
+        if change == Ordering::Less && !std::mem::replace(&mut self.lacks_sideband, true) {
+            self.lane.gap(GapKind::Unattached, 0);
         }
+        change == Ordering::Greater
+    }
+
+    /// The events cannot be read at one instant, so the witnesses are read before and after.
+    fn read_shortfall(&mut self) {
+        if !self.has_trace() {
+            return;
+        }
+        let running = |chosen: fn(&&Opened) -> bool| {
+            let counts = (self.events.iter().filter(chosen)).map(|opened| opened.event.counts());
+            counts
+                .map(|counts| counts.running_nanos as i64)
+                .sum::<i64>()
+        };
+        let mut before = running(|opened| opened.witness);
+        let (mut least, mut most) = (i64::MIN, i64::MAX);
+        for _ in 0..3 {
+            let traced = running(|opened| opened.traces);
+            let after = running(|opened| opened.witness);
+            least = least.max(before - traced);
+            most = most.min(after - traced).max(least);
+            if most - least <= SHARP_NANOS {
+                break;
+            }
+            before = after;
+        }
+        self.shortfall = least..=most;
     }
 
     /// Whether every task that its events follow has exited. This swallows a pending wakeup.
@@ -129,12 +176,10 @@ impl Slot {
     }
 
     /// Dropped records that no LOST record has told of, for want of a later record to ride on.
-    pub fn untold_lost_records(&self) -> u64 {
-        let lost: u64 = self
-            .events
-            .iter()
-            .map(|opened| opened.event.lost_records())
-            .sum();
-        lost.saturating_sub(self.lane.known_lost)
+    /// `None` if the kernel does not count them.
+    pub fn untold_lost_records(&self) -> Option<u64> {
+        let counts = self.events.iter().map(|opened| opened.event.counts());
+        let lost: Option<u64> = counts.map(|counts| counts.lost_records).sum();
+        Some(lost?.saturating_sub(self.lane.known_lost))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::hotplug::stay;
 use super::{Options, Target};
 use crate::perfdata::sideband::Sideband;
 use crate::pmu::Sysfs;
@@ -13,6 +14,8 @@ pub(super) struct Subjects {
     /// The processes that the traced threads belong to at the start.
     processes: BTreeSet<i32>,
     pub online: Vec<u32>,
+    /// The [`stay`] of each.
+    pub stays: Vec<(u32, Option<u64>)>,
     /// The CPUs to trace on.
     pub cpus: Vec<u32>,
 }
@@ -41,6 +44,7 @@ impl Subjects {
         Ok(Self {
             target: options.target.clone(),
             processes,
+            stays: online.iter().map(|&cpu| (cpu, stay(cpu))).collect(),
             online,
             cpus,
         })

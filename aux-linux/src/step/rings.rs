@@ -1,7 +1,7 @@
 //! Plays the kernel's part: fills a data ring and an AUX ring, and wakes the drain.
 
 use aux_core::record::{ItraceStart, Task, kind};
-use aux_core::{AuxFlags, Consumer, Producer, TimeConv};
+use aux_core::{AuxFlags, Consumer, Driver, GapKind, Producer, TimeConv};
 use zerocopy::IntoBytes;
 
 use super::event::{self, EVENT_ID};
@@ -34,7 +34,7 @@ impl<'r, 'd> Rings<'r, 'd> {
         time: TimeConv,
     ) -> Self {
         let attr = event::attr();
-        let lane = Lane::new(0, None, pid, attr, EVENT_ID);
+        let lane = Lane::new(0, None, pid, Driver::IntelPt, attr, EVENT_ID);
         Self {
             drain,
             lane,
@@ -59,13 +59,17 @@ impl<'r, 'd> Rings<'r, 'd> {
                 AuxFlags::NONE
             };
             self.publish_trace(encoder, flags);
+            if matches!(news, News::Offspring) {
+                self.empty();
+                self.lane.gap(GapKind::Unattached, 0);
+            }
             let (pid, tid) = (self.pid, self.pid);
             let is_first = !std::mem::replace(&mut self.started, true);
             self.publish_records(encoder, |records| {
                 match news {
                     News::Named { name, by_exec } => records.comm(pid, tid, &name, by_exec),
                     News::Mapped(mapping) => records.user_mapping(&mapping.record, &mapping.path),
-                    News::Gap => {}
+                    News::Gap | News::Offspring => {}
                 }
                 if is_first {
                     records.record(

@@ -29,6 +29,8 @@ pub(super) enum News {
     Mapped(Mapping),
     /// Instructions ran that the trace lacks.
     Gap,
+    /// The thread started its first thread or child, which we do not follow.
+    Offspring,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -178,8 +180,12 @@ impl Stepper {
 
     fn leave_syscall(&mut self, registers: &Registers) -> Answer {
         match registers.orig_rax as i64 {
-            libc::SYS_clone | libc::SYS_clone3 | libc::SYS_fork | libc::SYS_vfork => {
-                self.counts.offspring += u64::from(registers.rax as i64 > 0);
+            libc::SYS_clone | libc::SYS_clone3 | libc::SYS_fork | libc::SYS_vfork
+                if registers.rax as i64 > 0 =>
+            {
+                self.news
+                    .extend((self.counts.offspring == 0).then_some(News::Offspring));
+                self.counts.offspring += 1;
             }
             libc::SYS_prctl if registers.rdi == libc::PR_SET_NAME as u64 => {
                 self.note_name(false);

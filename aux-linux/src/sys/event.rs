@@ -28,6 +28,13 @@ pub(crate) enum Owner {
     Group(i32),
 }
 
+/// What the kernel has counted for an event and the copies that tasks inherited.
+pub(crate) struct Counts {
+    pub running_nanos: u64,
+    /// Those that the data ring has dropped; `None` if the kernel does not count them.
+    pub lost_records: Option<u64>,
+}
+
 pub(crate) struct Event(OwnedFd);
 
 impl Event {
@@ -89,11 +96,14 @@ impl Event {
         unsafe { ioctl(self, Getter::<ID, u64>::new()) }
     }
 
-    /// How many of this event's records the data ring has dropped; 0 if the kernel does not count.
-    pub fn lost_records(&self) -> u64 {
-        let mut value_id_lost = [0_u64; 3];
-        let read = rustix::io::read(self, value_id_lost.as_mut_bytes());
-        read.map_or(0, |_| value_id_lost[2])
+    pub fn counts(&self) -> Counts {
+        let mut words = [0_u64; 4];
+        let read = rustix::io::read(self, words.as_mut_bytes());
+        let [_value, running_nanos, _id, lost] = words;
+        Counts {
+            running_nanos,
+            lost_records: Some(lost).filter(|_| read == Ok(size_of_val(&words))),
+        }
     }
 
     /// Has the kernel send `signal` to `owner` at each of this event's wakeups.

@@ -104,6 +104,9 @@ pub(crate) enum MapError {
     Aux(Errno),
 }
 
+/// A hash of each part of an AUX ring. All differ once the hardware has gone round.
+pub(crate) type Fingerprint = [u32; 128];
+
 /// An event's data ring and AUX ring.
 pub(crate) struct Rings {
     /// `None` in overwrite mode. Points into both mappings, so it must not be moved out of this value.
@@ -146,6 +149,25 @@ impl Rings {
         })
     }
 
+    pub fn head(&self) -> Position {
+        self.data.page.aux_head()
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        const MOST_WORDS: usize = 1024;
+        let ring = self.aux_region.0;
+        let part = ring.len() / size_of::<Fingerprint>();
+        std::array::from_fn(|index| {
+            let words = (index * part..).take(part.min(MOST_WORDS));
+            // SAFETY: the word is aligned and inside the mapping. The hardware may be writing
+            // it, so the read is volatile, and any value will do.
+            let words = words.map(|at| unsafe { ring.cast::<u32>().add(at).read_volatile() });
+            words.fold(0, |hash: u32, word| {
+                (hash.rotate_left(5) ^ word).wrapping_mul(0x9e37_79b1)
+            })
+        })
+    }
+
     /// Stops `writers`, which must be all the events that write to this AUX ring, and
     /// lends its head and memory. They cannot be started again while the loan lasts.
     pub fn freeze<'a>(
@@ -154,8 +176,6 @@ impl Rings {
     ) -> Result<(Position, &'a [u8])> {
         writers.into_iter().try_for_each(|event| event.disable())?;
         // SAFETY: disabled events write nothing, and we hold the only way to enable them.
-        Ok((self.data.page.aux_head(), unsafe {
-            self.aux_region.0.as_ref()
-        }))
+        Ok((self.head(), unsafe { self.aux_region.0.as_ref() }))
     }
 }

@@ -11,6 +11,7 @@ use core::ops::BitOr;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use aux_core::model::*;
+use aux_core::monitor::*;
 use aux_core::record::*;
 use aux_core::sizing::*;
 use aux_core::snapshot::*;
@@ -39,23 +40,27 @@ fn rings<C: Counter>() {
         Segment<C>: position free wakeup slices write skip end;
         Model<C>: new is_running start stop trace;
     }
+    black_box(Monitor::release_trace::<C> as *const ());
+    black_box(Monitor::release_records::<C> as *const ());
 }
 
 fn reading() {
     keep! {
-        Position: advance since unwrap_near;
+        Position: advance since is_before unwrap_near;
         ControlPage: new time_conv announce_aux aux_head data_consumer aux_consumer;
         MmapPage: time_conv;
         TimeConv: nanoseconds;
-        Driver: tail_alignment needs_flush pairs_records;
+        Driver: tail_alignment needs_flush sync_packet sync_period pairs_records;
         Records: new next;
         Record: header slices body contiguous;
         AuxFlags: contains bitor;
-        Snapshot: position len is_empty slices wrap_is_uncertain;
+        Snapshot: position len is_empty slices wrap_is_uncertain reaching_back_to;
         Rule: new take;
-        Gap: new of;
-        GapKind: is_loss name;
-        Ledger<16>: new log gaps count amount losses;
+        Gap: new of reach;
+        GapKind: is_loss is_certain name;
+        Ledger<16>: new log gaps widen count amount losses;
+        Monitor: new action announced segment records_lost broken gap;
+        Monitor: disabled enabled ended audit;
     }
     black_box(Record::read::<u64> as *const ());
     GapKind::reported_by(black_box(AuxFlags::NONE)).for_each(|kind| _ = black_box(kind));

@@ -47,6 +47,9 @@ struct Gap {
     kind: &'static str,
     cpu: Option<u32>,
     position: u64,
+    earliest: u64,
+    latest: u64,
+    possible: bool,
     elapsed_ns: u64,
     amount: u64,
 }
@@ -137,6 +140,9 @@ fn report(summary: &Summary, exit_status: u8) -> Report<'_> {
         kind: gap.kind.name(),
         cpu: gap.cpu,
         position: gap.position.0,
+        earliest: gap.earliest.0,
+        latest: gap.latest.0,
+        possible: !gap.kind.is_certain(),
         elapsed_ns: gap.time,
         amount: gap.amount,
     };

@@ -59,6 +59,9 @@ struct GapReport {
     #[serde(flatten)]
     ring: RingId,
     position: u64,
+    earliest: u64,
+    latest: u64,
+    possible: bool,
     time_ns: Option<NonZeroU64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     amount: Option<NonZeroU64>,
@@ -92,6 +95,9 @@ impl<'a> Report<'a> {
             kind: gap.kind.name(),
             ring,
             position: gap.position.0,
+            earliest: gap.earliest.0,
+            latest: gap.latest.0,
+            possible: !gap.kind.is_certain(),
             time_ns: NonZeroU64::new(gap.time),
             amount: NonZeroU64::new(gap.amount),
         };
