@@ -191,14 +191,15 @@ mod tests {
         let asked: Vec<_> = attempts
             .map(|attr| (attr.read_format, attr.flags & !Attr::dummy().flags))
             .collect();
+        let read = FORMAT_TIME_RUNNING | FORMAT_ID;
         let poking = flag::MMAP2 | flag::TEXT_POKE;
         assert_eq!(
             asked,
             [
-                (FORMAT_ID | FORMAT_LOST, poking | flag::BUILD_ID),
-                (FORMAT_ID, poking | flag::BUILD_ID),
-                (FORMAT_ID, poking),
-                (FORMAT_ID, flag::MMAP2),
+                (read | FORMAT_LOST, poking | flag::BUILD_ID),
+                (read, poking | flag::BUILD_ID),
+                (read, poking),
+                (read, flag::MMAP2),
             ]
         );
     }

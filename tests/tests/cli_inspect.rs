@@ -85,11 +85,15 @@ fn each_gap_is_listed_with_its_ring_position_and_time() {
         .announce(0, 0, PARTIAL);
     let desk = Desk::with(&recording.kernel_record(2, 1, &[77, 9]).file());
     let report = desk.json("inspect in");
-    let expected = json!([
+    let mut expected = json!([
         {"kind": "truncated", "cpu": 1, "position": 32, "time_ns": 1_000_000_000},
         {"kind": "partial", "cpu": 0, "position": 8, "time_ns": 1_002_000_000},
         {"kind": "lost_records", "cpu": 1, "position": 32, "time_ns": 1_003_000_000, "amount": 9},
     ]);
+    for gap in expected.as_array_mut().unwrap() {
+        (gap["earliest"], gap["latest"]) = (gap["position"].clone(), gap["position"].clone());
+        gap["possible"] = false.into();
+    }
     assert_eq!((&report["gaps"], &report["losses"]), (&expected, &json!(3)));
     assert_eq!(strict_status(&desk), Some(123));
 

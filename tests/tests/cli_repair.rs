@@ -33,12 +33,12 @@ fn each_repair_is_named_and_keeps_the_trace() {
         (
             sample().killed(),
             &["unfinished"],
-            &["data_size", "index", "arch"],
+            &["data_size", "index", "cut", "arch"],
         ),
         (
             checkpointed,
             &["unfinished"],
-            &["data_size", "index", "arch"],
+            &["data_size", "index", "cut", "arch"],
         ),
         (
             newer.file(),
@@ -60,7 +60,13 @@ fn each_repair_is_named_and_keeps_the_trace() {
             desk.text("repair out -o again")
                 .contains("Nothing needed repair")
         );
-        desk.text("inspect --strict out");
+        let gaps: &[&str] = if flaws.is_empty() { &[] } else { &["cut"] };
+        let repaired = desk.json("inspect out");
+        let losses = kinds(&repaired, "gaps")
+            .into_iter()
+            .filter(|kind| *kind != "collision");
+        assert_eq!(losses.collect::<Vec<_>>(), gaps);
+        assert_eq!(repaired["whole"], flaws.is_empty());
     }
 }
 

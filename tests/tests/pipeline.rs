@@ -240,7 +240,10 @@ fn each_kind_of_gap_is_counted_apart_with_its_place() {
     assert!(summary.gaps().is_sorted_by(|a, b| a.time < b.time));
     assert_eq!(summary.losses(), 4);
     // The full ring is in the file too, although the kernel wrote no record of it.
-    assert_eq!(output.read().truncations(), 2);
+    let file = output.read();
+    let flagged = file.marks.iter().filter(|mark| mark.truncated());
+    let flagged: Vec<_> = flagged.map(|mark| mark.position).collect();
+    assert_eq!((file.truncations(), flagged), (1, vec![4126]));
 }
 
 #[test]
@@ -329,6 +332,7 @@ fn the_drain_allocates_nothing() {
             for turn in 0..2000 {
                 cpus[turn % 2].send(&[1; 3001], AuxFlags::TRUNCATED);
                 cpus[turn % 2].drain(drain);
+                assert!(drain.take_restart(turn % 2));
                 if turn % 100 == 0 {
                     drain.checkpoint();
                 }

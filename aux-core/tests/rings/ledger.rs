@@ -7,7 +7,7 @@ fn gap(kind: GapKind, time: u64) -> Gap {
 }
 
 #[test]
-fn each_kind_is_counted_apart_and_collisions_are_no_loss() {
+fn each_kind_is_counted_apart_and_collisions_and_pauses_are_no_loss() {
     let mut ledger = Ledger::<0>::new();
     for (times, &kind) in (1..).zip(GapKind::ALL) {
         (0..times).for_each(|time| ledger.log(gap(kind, time).of(3)));
@@ -19,7 +19,8 @@ fn each_kind_is_counted_apart_and_collisions_are_no_loss() {
         );
     }
     let all: u64 = (1..=GapKind::ALL.len() as u64).sum();
-    assert_eq!(ledger.losses(), all - ledger.count(GapKind::Collision));
+    let harmless = ledger.count(GapKind::Collision) + ledger.count(GapKind::Pause);
+    assert_eq!(ledger.losses(), all - harmless);
     assert_eq!(ledger.gaps(), []);
 }
 

@@ -3,6 +3,7 @@
 #[cfg(feature = "desk")]
 mod desk;
 mod doctor;
+mod gaps;
 #[cfg(feature = "manuals")]
 mod manuals;
 mod output;

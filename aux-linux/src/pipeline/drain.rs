@@ -1,5 +1,5 @@
-//! Empties rings into staging. It never allocates, and waits for storage only with
-//! what is not in a ring: snapshots, and records of our own.
+//! Empties rings into staging. It allocates only when many gaps come at once, and waits for
+//! storage only with what is not in a ring: snapshots, and records of our own.
 
 use std::mem::offset_of;
 use std::os::fd::BorrowedFd;

@@ -14,6 +14,22 @@ const IDLE_WAIT: f64 = 1e-3;
 const BUSY_WAIT: f64 = 2e-4;
 const LONGEST_WAIT: f64 = 0.1;
 
+/// Bits and values of a sink's registers.
+const CAPTURING: u64 = 1;
+const CIRCULAR: u64 = 0;
+const WRAPPED: u64 = 1;
+const SCATTERED: u64 = 1 << 7;
+
+fn read(register: &File) -> Option<u64> {
+    let mut text = [0; 24];
+    let len = register.read_at(&mut text, 0).ok()?;
+    let digits = str::from_utf8(&text[..len])
+        .ok()?
+        .trim()
+        .strip_prefix("0x")?;
+    u64::from_str_radix(digits, 16).ok()
+}
+
 /// The registers of one sink, which sysfs shows to every user.
 struct Gauge([File; 7]);
 
@@ -33,20 +49,12 @@ impl Gauge {
         files?.try_into().ok().map(Self)
     }
 
+    fn size_if_used(&self) -> Option<u64> {
+        let [_, mode, _, words, _, newest, _] = &self.0;
+        (read(mode)? == CIRCULAR && read(newest)? != 0).then_some(read(words)?.checked_mul(4)?)
+    }
+
     fn level(&self) -> Option<Level> {
-        const CAPTURING: u64 = 1;
-        const CIRCULAR: u64 = 0;
-        const WRAPPED: u64 = 1;
-        const SCATTERED: u64 = 1 << 7;
-        let read = |file: &File| {
-            let mut text = [0; 24];
-            let len = file.read_at(&mut text, 0).ok()?;
-            let digits = str::from_utf8(&text[..len])
-                .ok()?
-                .trim()
-                .strip_prefix("0x")?;
-            u64::from_str_radix(digits, 16).ok()
-        };
         let [control, mode, status, words, oldest, newest, bus] = &self.0;
         if read(control)? & CAPTURING == 0 || read(mode)? != CIRCULAR {
             return Some(Level::Idle);
@@ -68,15 +76,17 @@ pub(super) struct Flusher {
     /// `--flush-interval`, which overrides the rest.
     interval: Option<Duration>,
     gauges: Vec<Gauge>,
-    /// The most that can leave the sink whole: the least of the ring's room and the sinks' sizes.
-    capacity: u64,
+    room: u64,
+    /// The size of the smallest sink that has been seen in use.
+    sink_bytes: Option<u64>,
     /// The highest lately, in bytes a second.
     rate: f64,
     /// When we last looked, what had then been drained, and what the sink held.
     last: (Instant, u64, u64),
     /// When trace last left the sink.
     emptied: Instant,
-    pub due: Instant,
+    /// When to look next; `None` with an interval of 0.
+    pub due: Option<Instant>,
 }
 
 impl Flusher {
@@ -90,26 +100,25 @@ impl Flusher {
             gauges: devices
                 .filter_map(|entry| Gauge::open(&entry.path()))
                 .collect(),
-            capacity: room,
+            room,
+            sink_bytes: None,
             rate: 0.0,
             last: (now, 0, 0),
             emptied: now,
-            due: now + interval.unwrap_or_default(),
+            due: (interval != Some(Duration::ZERO)).then(|| now + interval.unwrap_or_default()),
         }
     }
 
     /// Looks at the sinks, when `drained` bytes have left them in all. True if one is half full.
     pub fn is_needed(&mut self, drained: u64) -> bool {
-        if self.interval.is_some() {
-            return true;
-        }
         let now = Instant::now();
         let (mut held, mut unknown) = (0, self.gauges.is_empty());
         for gauge in &self.gauges {
             match gauge.level().unwrap_or(Level::Unknown) {
                 Level::Idle => {}
                 Level::Holds(bytes, size) => {
-                    (held, self.capacity) = (held.max(bytes), self.capacity.min(size));
+                    held = held.max(bytes);
+                    self.sink_bytes = Some(self.sink_bytes.map_or(size, |least| least.min(size)));
                 }
                 Level::Unknown => unknown = true,
             }
@@ -128,14 +137,27 @@ impl Flusher {
             let rate = if drained == 0 { FAST_RATE } else { self.rate };
             held = held.max((rate * (now - self.emptied).as_secs_f64()) as u64);
         }
-        held >= self.capacity / 2
+        self.interval.is_some() || held >= self.capacity() / 2
+    }
+
+    /// The size of the sink. An ETR's is the ring's or more; an ETF's is fixed, and if it was never
+    /// seen in use, as on a single CPU, that of an ETF which was last set to circle will do.
+    pub fn sink_bytes(&self) -> Option<u64> {
+        self.sink_bytes
+            .or_else(|| self.gauges.iter().filter_map(Gauge::size_if_used).min())
+    }
+
+    /// The most that can leave the sink whole.
+    fn capacity(&self) -> u64 {
+        self.sink_bytes
+            .map_or(self.room, |size| size.min(self.room))
     }
 
     /// Sets the time of the next look.
     pub fn rest(&mut self) {
-        let quarter = self.capacity as f64 / 4.0;
+        let quarter = self.capacity() as f64 / 4.0;
         let cautious = (3.0 * quarter / FAST_RATE).clamp(IDLE_WAIT, LONGEST_WAIT);
         let wait = cautious.min((quarter / self.rate).max(BUSY_WAIT));
-        self.due = Instant::now() + self.interval.unwrap_or(Duration::from_secs_f64(wait));
+        self.due = Some(Instant::now() + self.interval.unwrap_or(Duration::from_secs_f64(wait)));
     }
 }

@@ -75,6 +75,17 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     if let Some(workload) = &around.workload {
         subjects.set_command(workload.pid.as_raw_pid());
     }
+    let may_race = driver.needs_flush() && roles[0].event.attr.has(flag::INHERIT);
+    if let Some(workload) = around.workload.as_mut()
+        && options.lossless
+        && may_race
+        && subjects.online.len() > 1
+        && let Some(cpu) = workload.confine(&configured.units[0].cpus)
+    {
+        (options.tell)(&format!(
+            "--lossless keeps the command on CPU {cpu}, since CPUs that share a sink lose trace when they meet there"
+        ));
+    }
     let stays = subjects.stays.clone();
     let (plan, (mut opener, slots)) = plan.map_with(|plan| {
         let mut opener = Opener {
@@ -91,19 +102,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     })?;
     plan.notes().iter().for_each(|note| (options.tell)(note));
     let flight = flight(options, snapshot_bytes, &opener, slots.len(), &subjects)?;
-    let room = plan.aux_bytes() as u64
-        - u64::from(plan.watermark_bytes()).min(plan.aux_bytes() as u64 / 2);
-    let flushes = driver.needs_flush() && !overwrite;
-    around.flusher = (flushes
-        && options
-            .flush_interval
-            .is_none_or(|interval| !interval.is_zero()))
-    .then(|| Flusher::new(options.flush_interval, room));
-    if options.flush_interval.is_some() && !flushes {
-        (options.tell)(
-            "--flush-interval has no effect: only ETR and ETF sinks are flushed, and not for snapshots",
-        );
-    }
+    around.flusher = flusher(options, &opener);
 
     let description = description(options, &configured, &opener, &slots, &subjects);
     require_time_conversion(options, &configured, &description.facts)?;
@@ -113,6 +112,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         data_bytes: plan.data_bytes(),
         aux_bytes: plan.aux_bytes(),
         watermark_bytes: plan.watermark_bytes(),
+        small_sink: None,
         real_time: false,
         staging_filled: false,
         held: None,
@@ -184,6 +184,8 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         }
         workload.terminate(around.ending_signal, &around.signals);
     }
+    let sink_bytes = around.flusher.as_ref().and_then(Flusher::sink_bytes);
+    hardware.small_sink = sink_bytes.filter(|&size| size < plan.aux_bytes() as u64);
     hardware.held = hold.map(|(total, by_kernel, _)| (total, by_kernel));
     let mut summary = Summary {
         stored: stored?,
@@ -297,6 +299,20 @@ fn surroundings<'o>(options: &'o Options, configured: &Configured) -> Result<Sur
         ending: None,
         ending_signal: None,
     })
+}
+
+fn flusher(options: &Options, opener: &Opener) -> Option<Flusher> {
+    if !opener.driver.needs_flush() || opener.overwrite {
+        if options.flush_interval.is_some() {
+            (options.tell)(
+                "--flush-interval has no effect: only ETR and ETF sinks are flushed, and not for snapshots",
+            );
+        }
+        return None;
+    }
+    let ring = opener.plan.aux_bytes() as u64;
+    let room = ring - u64::from(opener.plan.watermark_bytes()).min(ring / 2);
+    Some(Flusher::new(options.flush_interval, room))
 }
 
 fn flight(

@@ -175,7 +175,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         let flusher = self.around.flusher.as_ref();
         flusher
             .filter(|_| self.rings.is_tracing())
-            .map(|flusher| flusher.due)
+            .and_then(|flusher| flusher.due)
     }
 
     fn on_wakeup(&mut self, slot: usize) -> Result<()> {

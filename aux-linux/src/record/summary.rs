@@ -38,6 +38,8 @@ pub(crate) struct Hardware {
     pub data_bytes: usize,
     pub aux_bytes: usize,
     pub watermark_bytes: u32,
+    /// The size of a shared sink that holds less than the ring, as an ETF does.
+    pub small_sink: Option<u64>,
     pub real_time: bool,
     /// Whether trace ever had to wait in a ring for room in staging.
     pub staging_filled: bool,

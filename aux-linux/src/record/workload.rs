@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::error::Context;
 use crate::sys::process::{Gate, Guardian, fork_gated};
@@ -46,6 +47,7 @@ pub(crate) struct Workload {
     /// Set once it has been reaped.
     pub status: Option<ExitStatus>,
     reaped_elsewhere: bool,
+    confined: bool,
 }
 
 impl Workload {
@@ -87,6 +89,7 @@ impl Workload {
             gate: Some(gate),
             status: None,
             reaped_elsewhere: false,
+            confined: false,
         })
     }
 
@@ -98,11 +101,22 @@ impl Workload {
             .context("start the guardian process")
     }
 
+    /// Keeps it and all that it starts on the last of `cpus` that it may use, and says which.
+    /// It must not have started.
+    pub(super) fn confine(&mut self, cpus: &[u32]) -> Option<u32> {
+        let (allowed, mut only) = (sched_getaffinity(Some(self.pid)).ok()?, CpuSet::new());
+        let usable = |cpu: &usize| *cpu < CpuSet::MAX_CPU && allowed.is_set(*cpu);
+        let cpu = cpus.iter().map(|&cpu| cpu as usize).rfind(usable)?;
+        only.set(cpu);
+        self.confined = sched_setaffinity(Some(self.pid), &only).is_ok();
+        self.confined.then_some(cpu as u32)
+    }
+
     /// Lets it exec, without waiting.
     pub fn start(&self) -> Result<()> {
         self.gate
             .iter()
-            .try_for_each(Gate::open)
+            .try_for_each(|gate| gate.open(self.confined))
             .context("start the command")
     }
 

@@ -1,6 +1,7 @@
 //! System calls and mappings: the only `unsafe` in this crate.
 #![allow(unsafe_code)]
 
+mod confine;
 pub(crate) mod cpu;
 pub(crate) mod event;
 pub(crate) mod mapping;

@@ -64,8 +64,12 @@ pub(crate) fn fork_gated(
     }
     let child = || {
         close_copy(&go);
-        if retry_on_intr(|| read(&wait, &mut [0])) != Ok(1) {
+        let mut confined = [0];
+        if retry_on_intr(|| read(&wait, &mut confined)) != Ok(1) {
             return;
+        }
+        if confined != [0] {
+            super::confine::ignore_affinity_requests();
         }
         if stdout_to_stderr {
             let _ = rustix::stdio::dup2_stdout(rustix::stdio::stderr());
@@ -86,9 +90,9 @@ pub(crate) fn fork_gated(
 }
 
 impl Gate {
-    /// Lets the child exec.
-    pub fn open(&self) -> Result<()> {
-        write(&self.go, &[0]).map(drop)
+    /// Lets the child exec. If `confined`, it cannot change which CPUs it runs on.
+    pub fn open(&self, confined: bool) -> Result<()> {
+        write(&self.go, &[confined.into()]).map(drop)
     }
 
     /// Readable once the child has made its attempt.

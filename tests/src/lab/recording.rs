@@ -32,6 +32,8 @@ pub struct AuxRecord {
     pub flags: u64,
     /// Its CPU, or -1.
     pub cpu: i32,
+    /// When it ended, or 0.
+    pub time: u64,
 }
 
 impl AuxRecord {
@@ -57,8 +59,10 @@ pub struct Recording {
     pub auxtrace_info: Vec<u64>,
     /// The AUXTRACE records, in order.
     pub chunks: Vec<Chunk>,
-    /// The AUX records, in order.
+    /// The kernel's AUX records, in order.
     pub aux_records: Vec<AuxRecord>,
+    /// The recorder's own, which have the top flag set.
+    pub marks: Vec<AuxRecord>,
     /// How many records there are of each type.
     pub record_counts: BTreeMap<u32, usize>,
     /// Where perf looks for the traced programs, unless it has a bundle.
@@ -120,6 +124,7 @@ impl Recording {
             auxtrace_info: Vec::new(),
             chunks: Vec::new(),
             aux_records: Vec::new(),
+            marks: Vec::new(),
             record_counts: BTreeMap::new(),
             root: Some(root),
             cache: TempDir::new().unwrap(),
@@ -140,12 +145,19 @@ impl Recording {
         let word = |index: usize| number(record, 8 * index, 8);
         *self.record_counts.entry(kind).or_default() += 1;
         match kind {
-            11 => self.aux_records.push(AuxRecord {
-                position: word(1),
-                size: word(2),
-                flags: word(3),
-                cpu: self.cpu_of(record),
-            }),
+            11 => {
+                let aux = AuxRecord {
+                    position: word(1),
+                    size: word(2),
+                    flags: word(3),
+                    cpu: self.trailer(record, 7).map_or(-1, |cpu| cpu as i32),
+                    time: self.trailer(record, 2).unwrap_or(0),
+                };
+                match aux.flags >> 63 {
+                    0 => self.aux_records.push(aux),
+                    _ => self.marks.push(aux),
+                }
+            }
             70 => self.auxtrace_info = (1..size / 8).map(word).collect(),
             71 => {
                 let payload;
@@ -174,16 +186,12 @@ impl Recording {
         }
     }
 
-    /// The CPU in the trailer of one of the first event's records.
-    fn cpu_of(&self, record: &[u8]) -> i32 {
-        let has = |bit: u32| self.attrs[0]["sample_type"] >> bit & 1 != 0;
-        let (cpu, identifier) = (has(7), has(16));
-        let from_end = if identifier { 16 } else { 8 };
-        if cpu {
-            number(record, record.len() - from_end, 4) as i32
-        } else {
-            -1
-        }
+    /// The word for one bit of `sample_type` in the trailer of one of the first event's records.
+    fn trailer(&self, record: &[u8], bit: u32) -> Option<u64> {
+        let has = |bit: &u32| self.attrs[0]["sample_type"] >> bit & 1 != 0;
+        let mut from_end = [16, 7, 9, 6, 2, 1].into_iter().filter(has);
+        let words = from_end.position(|present| present == bit)? + 1;
+        Some(number(record, record.len() - 8 * words, 8))
     }
 
     /// The file, which lasts as long as this value.

@@ -111,7 +111,7 @@ pub(in crate::cli) struct Args {
     /// The drain's real-time priority, or 0 for none [default: 1 where that is allowed]
     #[arg(short, long, value_name = "PRIORITY", value_parser = clap::value_parser!(u32).range(..100), help_heading = "Loss")]
     realtime: Option<u32>,
-    /// How often an ETR or ETF sink is emptied, or 0 for never [default: 100ms]
+    /// How often an ETR or ETF sink is emptied, or 0 for never [default: when half full]
     #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Loss")]
     flush_interval: Option<Duration>,
 

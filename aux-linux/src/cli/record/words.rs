@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use aux_core::{Driver, GapKind};
 
+use crate::cli::gaps::describe;
 use crate::cli::output::counted;
 use crate::plan::Bytes;
 use crate::record::{Hardware, Options, Summary, Target};
@@ -40,10 +41,10 @@ pub(super) fn summary(summary: &Summary, options: &Options) -> String {
         ));
     }
     for &kind in GapKind::ALL.iter().filter(|kind| summary.count(**kind) > 0) {
-        line(&format!(
-            "{} {}",
+        line(&describe(
+            kind,
             summary.count(kind),
-            gaps(kind, stored.ledger.amount(kind))
+            stored.ledger.amount(kind),
         ));
     }
     for remedy in hardware
@@ -62,22 +63,6 @@ pub(super) fn summary(summary: &Summary, options: &Options) -> String {
     text
 }
 
-fn gaps(kind: GapKind, amount: u64) -> String {
-    match kind {
-        GapKind::Truncated => "truncated: the ring was full, and tracing stopped until it was drained".into(),
-        GapKind::RingFull => "ring full: tracing stopped, with no record of it from the kernel".into(),
-        GapKind::LostRecords => format!("sideband overflow: {amount} records are gone, and any other loss that they told of"),
-        GapKind::Partial => "partial: the source reported a hole or a damaged record".into(),
-        GapKind::Collision => "collision: the hardware paused or dropped a sample, which is routine and not counted as loss".into(),
-        GapKind::Overrun => format!("overrun: the kernel's head was impossible, and {} were skipped", Bytes(amount)),
-        GapKind::WriteFailed => format!("failed write: {} of trace did not reach the output", Bytes(amount)),
-        GapKind::FlushPause => format!("flush pause: tasks ran untraced for {} µs in all while the sink was emptied", amount / 1000),
-        GapKind::CpuOffline => "CPU offline: it ran untraced for a moment when it returned".into(),
-        GapKind::Restart => "restart: tracing had resumed by itself, and paused again while we made sure of it".into(),
-        _ => kind.name().into(),
-    }
-}
-
 fn remedies(summary: &Summary, hardware: &Hardware, options: &Options) -> Vec<String> {
     let larger = |bytes: usize| format!("{}K", bytes as u64 * 4 / 1024);
     let mut flags = Vec::new();
@@ -88,9 +73,14 @@ fn remedies(summary: &Summary, hardware: &Hardware, options: &Options) -> Vec<St
             "--staging {} or faster storage",
             larger(options.output.staging_bytes as usize)
         ));
+    } else if let Some(sink) = hardware.small_sink.filter(|_| overflowed) {
+        flags.push(format!(
+            "a sink larger than this one's {}, as with cs_etm/@tmc_etr0/, or an address filter",
+            Bytes(sink)
+        ));
     } else if overflowed {
         flags.push(format!("a larger ring, -m,{}", larger(hardware.aux_bytes)));
-        if hardware.driver == Driver::Etr {
+        if hardware.driver == Driver::Etr && options.flush_interval.is_some() {
             flags.push("a shorter --flush-interval".into());
         } else if hardware.watermark_bytes as usize > hardware.aux_bytes / 4 {
             flags.push("--watermark 1/4".into());
@@ -104,7 +94,11 @@ fn remedies(summary: &Summary, hardware: &Hardware, options: &Options) -> Vec<St
             larger(hardware.data_bytes)
         ));
     }
-    if (overflowed || summary.count(GapKind::FlushPause) > 0)
+    if summary.count(GapKind::Forgotten) > 0 {
+        let staging = options.output.staging_bytes as usize;
+        flags.push(format!("a longer history, --staging {}", larger(staging)));
+    }
+    if (overflowed || summary.count(GapKind::FlushPause) + summary.count(GapKind::SinkRace) > 0)
         && !options.lossless
         && options.target == Target::Command
     {

@@ -5,18 +5,23 @@ use std::time::Duration;
 
 use aux_core::GapKind;
 
+use crate::cli::gaps::describe;
 use crate::cli::output::counted;
 use crate::desk::survey::{READER_DELAY, Ring, Survey};
 use crate::desk::timeline::{Cell, Timeline};
 use crate::plan::Bytes;
 
-/// The kinds of gap that a file can tell apart, with their marks in the timeline.
-const MARKS: [(GapKind, char); 4] = [
-    (GapKind::Truncated, 'T'),
-    (GapKind::Partial, 'P'),
-    (GapKind::LostRecords, 'L'),
-    (GapKind::Collision, 'c'),
-];
+/// How the timeline shows a gap.
+fn letter(kind: GapKind) -> char {
+    match kind {
+        GapKind::Truncated | GapKind::RingFull => 'T',
+        GapKind::Partial => 'P',
+        GapKind::LostRecords => 'L',
+        GapKind::Collision => 'c',
+        GapKind::Pause => 'p',
+        _ => 'G',
+    }
+}
 
 /// Marks for ever more trace.
 const LEVELS: [char; 5] = ['.', ':', '=', '*', '#'];
@@ -101,17 +106,17 @@ fn write_timelines(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
         writeln!(out, "{id:10} |{marks}|")?;
     }
     write!(out, "{:10} {} more trace", "", String::from_iter(LEVELS))?;
-    for (kind, mark) in MARKS {
+    for &kind in GapKind::ALL {
         if survey.totals.count(kind) > 0 {
-            write!(out, ", {mark} {}", kind.name())?;
+            write!(out, ", {} {}", letter(kind), kind.name())?;
         }
     }
     writeln!(out)
 }
 
 fn mark(cell: &Cell, fullest: u64) -> char {
-    match MARKS.iter().find(|(kind, _)| Some(*kind) == cell.gap) {
-        Some(&(_, mark)) => mark,
+    match cell.gap {
+        Some(kind) => letter(kind),
         None if cell.bytes == 0 => ' ',
         None => {
             let level = u128::from(cell.bytes - 1) * LEVELS.len() as u128 / u128::from(fullest);
@@ -121,12 +126,15 @@ fn mark(cell: &Cell, fullest: u64) -> char {
 }
 
 fn write_gaps(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
-    let losses = survey.totals.losses();
-    if losses == 0 {
+    let breaks = survey.totals.losses() + survey.totals.count(GapKind::Pause);
+    if breaks == 0 {
         return Ok(());
     }
     writeln!(out, "\ngap           ring              position  time")?;
-    let listed = survey.gaps.iter().filter(|(_, gap)| gap.kind.is_loss());
+    let listed = survey
+        .gaps
+        .iter()
+        .filter(|(_, gap)| gap.kind != GapKind::Collision);
     for (id, gap) in listed.take(GAPS_SHOWN) {
         // As `perf script --ns` prints it.
         let time = match Duration::from_nanos(gap.time) {
@@ -140,7 +148,7 @@ fn write_gaps(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
             gap.position.0
         )?;
     }
-    match losses.saturating_sub(GAPS_SHOWN as u64) {
+    match breaks.saturating_sub(GAPS_SHOWN as u64) {
         0 => Ok(()),
         more => writeln!(out, "and {more} more: see --json"),
     }
@@ -148,30 +156,42 @@ fn write_gaps(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
 
 fn write_verdict(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
     let totals = &survey.totals;
-    if let count @ 1.. = totals.count(GapKind::Collision) {
-        let collisions = counted(count, "collision");
-        writeln!(
-            out,
-            "{collisions}: routine for this hardware, and not counted as loss."
-        )?;
+    let words = |kind| describe(kind, totals.count(kind), totals.amount(kind));
+    let kinds = GapKind::ALL.iter().filter(|kind| totals.count(**kind) > 0);
+    let (losses, others): (Vec<GapKind>, _) = kinds.partition(|kind| kind.is_loss());
+    for kind in others {
+        writeln!(out, "{}.", words(kind))?;
     }
     if survey.is_whole() {
-        return match survey.total(|ring| ring.trace_bytes) {
-            0 => writeln!(out, "No ring loss, but the file holds no trace."),
-            _ => writeln!(
-                out,
-                "Whole: no ring loss. Only a decoder shows overflows inside the CPU."
-            ),
+        let verdict = match (
+            survey.total(|ring| ring.trace_bytes),
+            totals.count(GapKind::Pause),
+        ) {
+            (0, _) => return writeln!(out, "No ring loss, but the file holds no trace."),
+            (_, 0) => "Whole: no ring loss",
+            _ => "No ring loss between the pauses",
         };
+        return writeln!(
+            out,
+            "{verdict}. Only a decoder shows overflows inside the CPU."
+        );
     }
     writeln!(out, "Not whole:")?;
-    if let count @ 1.. = totals.count(GapKind::Truncated) {
-        writeln!(
-            out,
-            "- {}: tracing stopped for want of room.",
-            counted(count, "truncation")
-        )?;
+    for kind in losses {
+        writeln!(out, "- {}.", words(kind))?;
+        match kind {
+            GapKind::Truncated => write_advice(out, survey)?,
+            GapKind::RingFull if totals.count(GapKind::Truncated) == 0 => {
+                write_advice(out, survey)?
+            }
+            GapKind::LostRecords => writeln!(out, "  Raise the data ring, the first size of -m.")?,
+            _ => {}
+        }
     }
+    write_damage(out, survey)
+}
+
+fn write_advice(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
     if let Some(advice) = survey.advice() {
         let size = match advice.aux_bytes {
             bytes if bytes >= 1 << 20 => format!("{}M", bytes >> 20),
@@ -190,20 +210,10 @@ fn write_verdict(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
             "  The file does not give the ring's size; go above the one that you used."
         )?;
     }
-    if let count @ 1.. = totals.count(GapKind::Partial) {
-        let segments = counted(count, "partial segment");
-        writeln!(
-            out,
-            "- {segments}: the hardware left a hole, or tracing paused."
-        )?;
-    }
-    if totals.count(GapKind::LostRecords) > 0 {
-        let records = counted(totals.amount(GapKind::LostRecords), "record");
-        writeln!(
-            out,
-            "- {records} lost, which may hide other gaps. Raise the first size of -m."
-        )?;
-    }
+    Ok(())
+}
+
+fn write_damage(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
     if let bytes @ 1.. = survey.total(|ring| ring.missing_bytes) {
         writeln!(
             out,
