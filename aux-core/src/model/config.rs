@@ -12,6 +12,9 @@ use crate::{AuxFlags, Driver};
 pub enum Hardware {
     /// Intel PT with multi-entry output tables.
     IntelPt,
+    /// Intel PT with single-entry tables, as on Broadwell: it interrupts shortly before the
+    /// end of every chunk, and the driver fills the rest with zeros.
+    IntelPtSingleEntry,
     /// TRBE as Linux 6.1 and 6.12 drive it: it pauses for every interrupt.
     TrbeFill,
     /// TRBE under a **proposed** driver that is in neither of those kernels: it
@@ -27,7 +30,7 @@ impl Hardware {
     /// The driver, whose [tail alignment](Driver::tail_alignment) the ring needs.
     pub const fn driver(self) -> Driver {
         match self {
-            Self::IntelPt => Driver::IntelPt,
+            Self::IntelPt | Self::IntelPtSingleEntry => Driver::IntelPt,
             Self::TrbeFill | Self::TrbeWrap => Driver::Trbe,
             Self::Spe => Driver::Spe,
             Self::Etr => Driver::Etr,

@@ -2,8 +2,8 @@
 //!
 //! A [`Model`] applies one driver's rules to a real [`Producer`](crate::Producer),
 //! with bytes that the caller supplies. A [`Scenario`] runs one against a tardy
-//! reader and counts the loss. The rules come from the drivers' source, and cover
-//! normal mode, not overwrite mode.
+//! reader and counts the loss. The rules come from the drivers' source, and tests
+//! compare them with the drivers themselves. They cover normal mode, not overwrite mode.
 //!
 //! ```
 //! use aux_core::model::{Config, Hardware, Model};

@@ -222,6 +222,7 @@ impl<'a> World<'a> {
             *pauses = pauses.saturating_add(paused.into());
             self.kept = self.kept.saturating_add(record.size);
         }
+        self.kept = self.kept.saturating_sub(step.padding as u64);
         step.taken
     }
 

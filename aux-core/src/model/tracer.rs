@@ -38,6 +38,8 @@ enum State {
 pub struct Step {
     /// How many of the bytes offered the hardware took.
     pub taken: usize,
+    /// The zeros that single-entry PT's driver added to the trace, which its record counts.
+    pub padding: usize,
     /// Whether the reader was woken.
     pub wake: bool,
     /// Whether real PT would now overwrite unread trace, because the tail was not
@@ -91,7 +93,7 @@ impl<'a, C: Counter> Model<'a, C> {
         let mut step = Step::default();
         match self.state {
             State::Stopped => {}
-            State::Running { written, .. } => self.end(written, AuxFlags::NONE, &mut step),
+            State::Running { written, .. } => self.end_run(written, AuxFlags::NONE, &mut step),
             State::Circling { written, copied } => {
                 let mut segment = self.producer.resume();
                 let (kept, flags) = etr::survivors(segment.free(), written);
@@ -136,7 +138,7 @@ impl<'a, C: Counter> Model<'a, C> {
                 *written = written.saturating_add(step.taken);
                 if *written == run.len {
                     let Run { len, flags } = *run;
-                    self.end(len, flags, &mut step);
+                    self.end_run(len, flags, &mut step);
                     if !flags.contains(AuxFlags::TRUNCATED) {
                         self.begin(&mut step);
                     }
@@ -165,6 +167,7 @@ impl<'a, C: Counter> Model<'a, C> {
                 step.would_overwrite = matches!(markers, Err(Refusal::StopBehindHead));
                 markers.ok()
             }
+            Hardware::IntelPtSingleEntry => pt::single_entry_run(Space::of(&segment, size), config),
             Hardware::TrbeFill | Hardware::TrbeWrap | Hardware::Spe => {
                 let (segment, wake) = (&mut segment, &mut step.wake);
                 Padder {
@@ -180,6 +183,14 @@ impl<'a, C: Counter> Model<'a, C> {
             Some(run) => self.state = State::Running { run, written: 0 },
             None => self.end(0, AuxFlags::TRUNCATED, step),
         }
+    }
+
+    fn end_run(&mut self, written: usize, flags: AuxFlags, step: &mut Step) {
+        if self.config.hardware == Hardware::IntelPtSingleEntry {
+            let size = self.producer.size();
+            step.padding = pt::pad_margin(&mut self.producer.resume(), size, written, &self.config);
+        }
+        self.end(written.saturating_add(step.padding), flags, step);
     }
 
     fn end(&mut self, bytes: usize, flags: AuxFlags, step: &mut Step) {

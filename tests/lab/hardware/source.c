@@ -62,7 +62,7 @@ module_param_cb(counters, &counters_ops, NULL, 0444);
 static void put_replay(const struct lab_unit *unit)
 {
 	raw_spin_lock(&replay_lock);
-	if (replayed < replay_size && unit->put_bytes)
+	if (replayed < replay_size)
 		replayed += unit->put_bytes(replay_bytes + replayed,
 					    min_t(size_t, REPLAY_PIECE, replay_size - replayed));
 	raw_spin_unlock(&replay_lock);
@@ -141,6 +141,38 @@ void lab_source_tick(struct pt_regs *regs)
 	if (READ_ONCE(watching) && user_mode(regs) && is_marked())
 		*(traced ? &source->traced : &source->untraced) += 1;
 }
+
+/* Sends the unit one frame's worth if it is running, and lets it interrupt. False if it is off. */
+static bool feed_piece(const struct lab_unit *unit, unsigned long *left)
+{
+	static const u8 piece[16];
+	enum lab_state state;
+	unsigned long flags;
+
+	local_irq_save(flags);
+	state = unit->state(true);
+	if (state == LAB_RUNNING)
+		*left -= unit->put_bytes(piece, min(*left, sizeof(piece)));
+	if (unit->ticked && unit->state(true) != LAB_RUNNING)
+		unit->ticked();
+	local_irq_restore(flags);
+	return state != LAB_OFF;
+}
+
+static int feed(const char *text, const struct kernel_param *unused)
+{
+	const struct lab_unit *const *unit;
+	unsigned long left;
+	int error = kstrtoul(text, 0, &left);
+
+	for (unit = lab_units; !error && *unit; unit++)
+		while (left && !signal_pending(current) && feed_piece(*unit, &left))
+			;
+	return error;
+}
+static const struct kernel_param_ops feed_ops = { .set = feed };
+module_param_cb(feed, &feed_ops, NULL, 0200);
+MODULE_PARM_DESC(feed, "Writing a number emits that many bytes at once, on the writer's CPU");
 
 /* Real trace ends at the task's last instruction, which no tick would catch. */
 void lab_source_last_block(const struct lab_unit *unit)

@@ -36,13 +36,36 @@ static enum lab_state state(bool user)
 	return SYSREG(PMBSR) & PMBSR_EL1_S ? LAB_INTERRUPTING : LAB_RUNNING;
 }
 
+static size_t room(void)
+{
+	return (SYSREG(PMBLIMITR) & ~(SZ_4K - 1ULL)) - SYSREG(PMBPTR);
+}
+
+static void advance(size_t len, size_t largest_record)
+{
+	atomic64_add(len, &lab_counters.written);
+	SYSREG(PMBPTR) += len;
+	if (room() < largest_record) {
+		SYSREG(PMBSR) = BUFFER_FULL;
+		lab_set_interrupt(lab_spe_device(smp_processor_id()), true);
+	}
+}
+
+/* Bytes that are not records run right up to the limit. */
+static size_t put_bytes(const u8 *bytes, size_t len)
+{
+	len = min(len, room());
+	memcpy((u8 *)SYSREG(PMBPTR), bytes, len);
+	advance(len, 1);
+	return len;
+}
+
 /* A load whose data address is the serial number, and whose latencies are the untraced ticks. */
 static bool put_block(const struct lab_block *block)
 {
 	u8 *out = (u8 *)SYSREG(PMBPTR), *end = out + RECORD;
-	u8 *limit = (u8 *)(SYSREG(PMBLIMITR) & ~(SZ_4K - 1ULL));
 
-	if (end > limit) {
+	if (RECORD > room()) {
 		atomic64_inc(&lab_counters.errors);
 		return false;
 	}
@@ -65,12 +88,7 @@ static bool put_block(const struct lab_block *block)
 	} else {
 		end[-1] = 0x01;	/* End */
 	}
-	atomic64_add(RECORD, &lab_counters.written);
-	SYSREG(PMBPTR) = (u64)end;
-	if (limit - end < BIT(LARGEST_RECORD_LOG2)) {
-		SYSREG(PMBSR) = BUFFER_FULL;
-		lab_set_interrupt(lab_spe_device(smp_processor_id()), true);
-	}
+	advance(RECORD, BIT(LARGEST_RECORD_LOG2));
 	return true;
 }
 
@@ -89,4 +107,5 @@ const struct lab_unit lab_spe = {
 	.passes = passes,
 	.block_size = block_size,
 	.put_block = put_block,
+	.put_bytes = put_bytes,
 };

@@ -150,6 +150,11 @@ static size_t put_frames(const u8 *frames, size_t len)
 	return len;
 }
 
+static size_t put_bytes(const u8 *bytes, size_t len)
+{
+	return lab_trbe_state() == LAB_OFF ? put_frames(bytes, len) : lab_trbe_put(bytes, len);
+}
+
 static bool put_packets(const u8 *packets, size_t len)
 {
 	u8 frames[4 * FRAME];
@@ -219,5 +224,5 @@ const struct lab_unit lab_tracer = {
 	.passes = passes,
 	.block_size = block_size,
 	.put_block = put_block,
-	.put_bytes = put_frames,
+	.put_bytes = put_bytes,
 };

@@ -108,11 +108,11 @@ impl Kernel {
 }
 
 impl Machine {
-    /// Both x86 kernels, on one counted CPU and on two.
+    /// Linux 6.12 on one counted CPU and on two, and each other x86 kernel on one of those.
     pub const X86: [Self; 4] = [
         Self(Kernel::X86_6_12, Cpus::Counted),
         Self(Kernel::X86_6_12, Cpus::Two),
-        Self(Kernel::X86_6_1, Cpus::Counted),
+        Self(Kernel::X86Newest, Cpus::Counted),
         Self(Kernel::X86_6_1, Cpus::Two),
     ];
 

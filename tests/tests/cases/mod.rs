@@ -3,6 +3,7 @@
 
 pub mod desk;
 pub mod loss;
+pub mod models;
 pub mod modes;
 pub mod parity;
 mod recorded;

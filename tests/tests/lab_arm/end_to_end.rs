@@ -8,7 +8,7 @@ use aux_tests::lab::{Guest, Machine, Recording, User, board_binary};
 use crate::cases::parity::{attr_differences, record_with_both};
 use crate::cases::{Recorded, replay_script};
 use crate::desk::Desk;
-use crate::{COUNTED, ETR, SPE, TRBE, TWO_CPUS, workload_for};
+use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS, workload_for};
 
 #[track_caller]
 fn bundled(guest: &mut Guest, arguments: &str) -> Recording {
@@ -23,15 +23,17 @@ fn bundled(guest: &mut Guest, arguments: &str) -> Recording {
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn perf_decodes_each_producer_from_the_file_and_the_bundle_alone() {
     let timed = "cs_etm/@tmc_etr0,timestamp/u";
-    for machine in Machine::ARM {
-        let mut guest = machine.guest("rate=500000");
+    for machine in [TWO_CPUS, COUNTED, NEW_TWO_CPUS] {
+        let mut guest = machine.bare_guest();
         for event in [TRBE, timed, "arm_spe_0/load_filter/"] {
+            guest.load("rate=500000");
             let (command, functions) = workload_for(event);
             let per_cpu = bundled(&mut guest, &format!("-e {event} -- {command}"));
             per_cpu.assert_shows(functions);
             per_cpu.serials().assert_intact();
 
             // perf 6.1 decodes no per-thread CoreSight with timestamps, not even its own.
+            guest.load("rate=500000");
             let event = event.replace(",timestamp", "");
             let arguments = format!("-e {event} --per-thread -- functions 4");
             let per_thread = bundled(&mut guest, &arguments);
@@ -52,15 +54,13 @@ fn the_bundle_has_the_boards_vdso() {
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn mixed_cores_and_other_trace_ids_decode() {
     let work = "sh -c 'taskset -c 0 spin 10; taskset -c 1 functions 4'";
-    for (module, event, functions) in [
-        ("tracers=ete,etm4", ETR, &["spinning", "beta"][..]),
-        ("first_trace_id=3", ETR, &["spinning", "beta"]),
-        ("first_trace_id=3", TRBE, &["spinning", "beta"]),
-        // The lab's ETMv3 has its registers, and emits nothing.
-        ("tracers=etm3,etm4", ETR, &["beta"]),
+    for (module, event) in [
+        ("sink=etr tracers=ete,etm4", ETR),
+        ("first_trace_id=3", ETR),
+        ("first_trace_id=3", TRBE),
     ] {
         let mut guest = TWO_CPUS.guest(module);
-        bundled(&mut guest, &format!("-e {event} -- {work}")).assert_shows(functions);
+        bundled(&mut guest, &format!("-e {event} -- {work}")).assert_shows(&["spinning", "beta"]);
     }
 }
 
@@ -85,17 +85,18 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
                 };
                 assert_eq!(differences[1..], *others, "{line}");
                 let [ours, perfs] = both.map(|recording| recording.auxtrace_info);
-                assert_eq!(without_timestamp_sources(ours), perfs, "{line}");
+                assert_eq!(as_perf_6_1_writes(ours), perfs, "{line}");
             }
         }
     }
 }
 
-/// We add each CoreSight tracer's `ts_source`, which later perfs read and perf 6.1 skips.
-fn without_timestamp_sources(info: Vec<u64>) -> Vec<u64> {
-    const CORESIGHT: u64 = 3;
-    if info[0] != CORESIGHT {
-        return info;
+/// We add each CoreSight tracer's `ts_source` and each SPE's CPU, which later perfs read and perf 6.1 skips.
+fn as_perf_6_1_writes(info: Vec<u64>) -> Vec<u64> {
+    const SPE: u64 = 4;
+    if let [SPE, pmu_type, ..] = info[..] {
+        // Its last word is meant to say whether rings are per CPU, and is always 0.
+        return vec![SPE, pmu_type, 0];
     }
     let (header, mut tracers) = info.split_at(4);
     let mut words = header.to_vec();

@@ -1,16 +1,16 @@
 //! Loss and its prevention on TRBE and ETR, on real arm64 kernels.
 
-use aux_tests::lab::{Cpus, Machine, User};
+use aux_tests::lab::{Cpus, Kernel, Machine, User};
 
 use crate::cases::Recorded;
 use crate::cases::loss::{self, FAMILY, beside_neighbours, flood};
+use crate::{COUNTED, NEW_TWO_CPUS, TWO_CPUS};
 
 /// Eight pages.
 fn small_ring(machine: Machine) -> &'static str {
-    if machine == Machine::ARM[0] {
-        "32K"
-    } else {
-        "128K"
+    match machine.0 {
+        Kernel::Arm16K => "128K",
+        _ => "32K",
     }
 }
 
@@ -32,7 +32,7 @@ fn trbe_beside_busy_neighbours_accounts_for_every_gap() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_late_reader_of_trbe_reports_its_loss() {
-    for machine in Machine::ARM {
+    for machine in [TWO_CPUS, COUNTED, NEW_TWO_CPUS] {
         loss::a_late_reader_reports_its_loss(&mut machine.guest(""), small_ring(machine));
     }
 }

@@ -1,4 +1,4 @@
-//! The board binary on real arm64 kernels, with the lab's `cs_etm` and `arm_spe_N`.
+//! The board binary on real arm64 kernels, with their own CoreSight and SPE drivers.
 
 #[path = "../cases/mod.rs"]
 mod cases;
@@ -6,15 +6,17 @@ mod cases;
 mod desk;
 mod end_to_end;
 mod loss;
+mod models;
 mod modes;
 mod module;
 mod reading;
 mod sinks;
 
-use aux_tests::lab::Machine;
+use aux_tests::lab::{Cpus, Kernel, Machine};
 
 const TWO_CPUS: Machine = Machine::ARM[0];
 const COUNTED: Machine = Machine::ARM[1];
+const NEW_TWO_CPUS: Machine = Machine(Kernel::ArmNewest, Cpus::Two);
 
 const TRBE: &str = "cs_etm//u";
 const ETR: &str = "cs_etm/@tmc_etr0/u";

@@ -1,14 +1,14 @@
 //! Attaching, whole CPUs, control, filters, snapshots and the lines of the manuals.
 
-use aux_tests::lab::{Machine, User};
+use aux_tests::lab::User;
 
 use crate::cases::{Recorded, modes, snapshots};
-use crate::{COUNTED, ETR, SPE, TRBE, TWO_CPUS};
+use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS};
 
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn attaching_covers_threads_that_come_and_go() {
-    for machine in Machine::ARM {
+    for machine in [NEW_TWO_CPUS, COUNTED] {
         modes::attaching_covers_threads_that_come_and_go(&mut machine.guest(""));
     }
     modes::a_command_times_an_attachment_and_is_not_traced(&mut COUNTED.guest(""));
@@ -65,7 +65,7 @@ fn a_crash_leaves_its_last_moments() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn snapshots_are_taken_on_request() {
-    for machine in Machine::ARM {
+    for machine in [TWO_CPUS, COUNTED, NEW_TWO_CPUS] {
         snapshots::snapshots_are_taken_on_request(&mut machine.guest(""));
     }
 }

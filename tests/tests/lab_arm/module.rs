@@ -1,9 +1,9 @@
-//! The lab's `cs_etm` and `arm_spe_N` are what they claim to be, with stock perf as the recorder.
+//! The lab's Arm hardware is what it claims to be, under the kernel's drivers and stock perf.
 
-use aux_tests::lab::{Guest, Machine, Recording};
+use aux_tests::lab::{Guest, Recording};
 
 use crate::cases::desk::PERF;
-use crate::{COUNTED, TWO_CPUS, workload_for};
+use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS, workload_for};
 
 fn record(guest: &mut Guest, arguments: &str) -> Recording {
     guest.root(&format!("{PERF} {arguments}")).ok();
@@ -13,15 +13,25 @@ fn record(guest: &mut Guest, arguments: &str) -> Recording {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn perf_records_and_decodes_every_producer() {
-    for machine in Machine::ARM {
-        let mut guest = machine.guest("");
-        for event in ["cs_etm//u", "cs_etm/@tmc_etr0/u", "arm_spe_0//u"] {
-            let (command, functions) = workload_for(event);
-            let recording = record(&mut guest, &format!("-e {event} -- {command}"));
-            recording.assert_shows(functions);
-            assert_eq!(recording.serials().assert_intact().pauses, 0);
-        }
+    for (machine, module, event) in [
+        (TWO_CPUS, "", TRBE),
+        (TWO_CPUS, "sink=etr", ETR),
+        (TWO_CPUS, "sink=etr scatter=1", ETR),
+        (TWO_CPUS, "sink=etf rate=500000", "cs_etm/@tmc_etf0/u"),
+        (TWO_CPUS, "", SPE),
+        (COUNTED, "errata=3", TRBE),
+        (NEW_TWO_CPUS, "", TRBE),
+        (NEW_TWO_CPUS, "", ETR),
+        (NEW_TWO_CPUS, "", SPE),
+    ] {
+        let mut guest = machine.guest(module);
+        let (command, functions) = workload_for(event);
+        // A sink that two CPUs share can lose trace.
+        let recording = record(&mut guest, &format!("-e {event} -- taskset 1 {command}"));
+        recording.assert_shows(functions);
+        assert_eq!(recording.serials().assert_intact().pauses, 0);
         let counters = guest.counters();
+        assert_eq!(recording.serials().blocks.len() as u64, counters.blocks());
         assert_eq!((counters.untraced(), counters.errors), (0, 0));
     }
 }
@@ -37,6 +47,7 @@ fn trbe_collides_at_each_limit_and_spe_pads_up_to_it() {
     assert_eq!(ends.len() as u64, guest.counters().interrupts);
     assert!(ends.len() > 4 && ends.iter().all(|end| end % 16384 == 0));
 
+    guest.load("rate=20000000");
     let spe = record(&mut guest, "--per-thread -m,4 -e arm_spe_0//u -- spin 20");
     spe.serials().assert_intact();
     let whole = spe.aux_records.iter().filter(|r| !r.truncated());
@@ -50,7 +61,7 @@ fn trbe_collides_at_each_limit_and_spe_pads_up_to_it() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn an_etr_that_wraps_keeps_its_newest_trace_behind_a_barrier() {
-    let mut guest = COUNTED.guest("sink=etr etr_size=0 rate=20000000");
+    let mut guest = COUNTED.guest("sink=etr rate=20000000");
     let recording = record(&mut guest, "--per-thread -m,64K -e cs_etm//u -- spin 50");
     let cut = recording.aux_records.iter().find(|r| r.truncated());
     let run = &recording.runs()[0];
@@ -83,6 +94,7 @@ fn snapshots_filters_and_cpu_wide_events_work() {
     let samples = filtered.assert_shows(&["beta"]);
     assert!(samples.iter().all(|sample| sample.symbol == "beta"));
 
+    guest.load("");
     let online = "/sys/devices/system/cpu/cpu1/online";
     let hotplug = format!("taskset 2 spin 10; echo 0 >{online}; echo 1 >{online}; spin 10");
     let recording = record(&mut guest, &format!("-a -e cs_etm//u -- sh -c '{hotplug}'"));
@@ -93,7 +105,7 @@ fn snapshots_filters_and_cpu_wide_events_work() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_cpu_without_a_sink_cannot_map_or_is_silent() {
-    let mut guest = TWO_CPUS.guest("unreachable=2");
+    let mut guest = TWO_CPUS.guest("sink=trbe no_trbe=2");
     let refused = guest.root("perf record --no-bpf-event -e cs_etm//u -- true");
     refused.says(&["failed to mmap with 12"]);
     let on_cpu_1 = format!("taskset 2 {PERF} --per-thread -e cs_etm//u -- spin 5");

@@ -36,7 +36,7 @@ fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_flush_interval_that_is_too_long_is_named() {
-    let mut guest = COUNTED.guest("sink=etr etr_size=0 rate=8000000");
+    let mut guest = COUNTED.guest("sink=etr rate=8000000");
     let command = "aux-linux record --strict -m,64K -- spin 150";
     let words = ["truncated", "flush pause", "a shorter --flush-interval"];
     guest.user(command).exits(123).says(&words);
@@ -48,7 +48,7 @@ fn a_refused_mapping_names_the_ring_and_not_locked_memory() {
     for (module, words) in [
         ("sink=none", &["AUX ring of 4 MiB on CPU 0", "no path"][..]),
         (
-            "trace_ids=1",
+            "sink=etr trace_ids=1",
             &["AUX ring of 4 MiB on CPU 1", "mapped on CPU 0", "trace id"],
         ),
     ] {
@@ -62,12 +62,16 @@ fn a_refused_mapping_names_the_ring_and_not_locked_memory() {
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_busy_sink_is_given_up_on() {
-    for (module, command) in [
-        ("busy=1", "spin"),
-        ("busy=1 sink=etr", "spin"),
-        ("busy=1", "true"),
+    for (module, tracer, command) in [
+        ("", "ete0", "spin"),
+        ("sink=etr", "etm0", "spin"),
+        ("", "ete0", "true"),
     ] {
         let mut guest = COUNTED.guest(module);
+        let through_sysfs = format!(
+            "cd /sys/bus/coresight/devices; echo 1 >tmc_etr0/enable_sink && echo 1 >{tracer}/enable_source"
+        );
+        guest.root(&through_sysfs).ok();
         let output = guest.user(&format!("aux-linux record -- {command}"));
         output.exits(125).says(&["sink busy or unusable"]);
         assert!(guest.counters().truncations < 100);
@@ -82,7 +86,7 @@ fn each_cpu_uses_its_own_spe_and_uncovered_cpus_are_listed() {
         ("spe=2", "arm_spe//u", None),
         ("spe=2", "arm_spe_0//u", Some("not tracing CPU 1: outside")),
         (
-            "unreachable=2",
+            "sink=trbe no_trbe=2",
             "cs_etm//u",
             Some("not tracing CPU 1: no path"),
         ),

@@ -4,7 +4,7 @@ use aux_tests::lab::User;
 
 use crate::cases::loss::flood;
 use crate::cases::{Recorded, until};
-use crate::{COUNTED, OLD_TWO_CPUS, TWO_CPUS};
+use crate::{COUNTED, NEW_TWO_CPUS, TWO_CPUS};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
@@ -98,15 +98,18 @@ fn mistakes_are_refused_before_the_command_starts() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn optional_sysfs_files_may_be_absent() {
-    let mut guest = COUNTED.guest("hide=caps,max_nonturbo_ratio,tsc_art_ratio");
-    let recorded = Recorded::by(&mut guest, User::Unprivileged, "RECORD functions 1");
+    let mut guest = COUNTED.guest("");
+    let script = "pmu=$(realpath /sys/bus/event_source/devices/intel_pt); mkdir older; \
+        cp -r $pmu/type $pmu/format $pmu/nr_addr_filters older; \
+        unshare -m sh -c \"mount --bind older $pmu && test ! -e $pmu/caps && RECORD functions 1\"";
+    let recorded = Recorded::by(&mut guest, User::Root, script);
     recorded.file.assert_shows(&["alpha", "delta"]);
 }
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_signal_under_constant_trace_leaves_a_valid_file() {
-    for machine in [COUNTED, TWO_CPUS, OLD_TWO_CPUS] {
+    for machine in [COUNTED, TWO_CPUS, NEW_TWO_CPUS] {
         let mut guest = machine.guest("");
         for (signal, status) in [("INT", 130), ("TERM", 143)] {
             guest.load(flood(&guest));

@@ -1,4 +1,4 @@
-//! From the kernel's ring to stock perf: on both kernels, on 1 and 2 CPUs, with and without privilege.
+//! From the kernel's ring to stock perf: on each kernel, on 1 and 2 CPUs, with and without privilege.
 
 use aux_tests::host;
 use aux_tests::lab::{Cpus, Guest, Machine, User};
@@ -7,7 +7,7 @@ use crate::cases::loss::flood;
 use crate::cases::parity::{attr_differences, record_with_both};
 use crate::cases::{Recorded, replay_script};
 
-/// Each pair of kernel, CPUs and user is covered; `AUX_LAB_FULL` asks for each triple.
+/// Each machine has one user; `AUX_LAB_FULL` asks for both.
 fn everywhere(parameters: &str, case: impl Fn(&mut Guest, User)) {
     let full = std::env::var_os("AUX_LAB_FULL").is_some();
     let usual = [
@@ -142,9 +142,9 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
 fn tracing_resumes_after_a_truncation() {
     everywhere("rate=500000", |guest, user| {
         let other_cpu = u8::from(guest.machine.1 == Cpus::Two);
-        guest.load("rate=500000 truncate_at=5000");
+        guest.load("rate=500000 burst_at=5000");
         let script = format!(
-            "taskset -c 0 aux-linux record --report report.json -e intel_pt//u -- \
+            "taskset -c 0 aux-linux record --report report.json -e intel_pt//u -m,128K -- \
              taskset -c {other_cpu} functions 60"
         );
         guest

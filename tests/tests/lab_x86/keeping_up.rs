@@ -4,7 +4,7 @@ use aux_tests::lab::{Machine, User};
 
 use crate::cases::Recorded;
 use crate::cases::loss::{self, FAMILY, beside_neighbours, flood};
-use crate::{COUNTED, OLD_COUNTED, TWO_CPUS};
+use crate::{COUNTED, NEW_COUNTED, OLD_COUNTED, TWO_CPUS};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
@@ -38,7 +38,7 @@ fn the_writer_does_not_make_an_unprivileged_drain_late() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn real_time_priority_keeps_everything_beside_busy_neighbours() {
-    for machine in [COUNTED, OLD_COUNTED] {
+    for machine in [COUNTED, NEW_COUNTED] {
         let mut guest = machine.guest("");
         guest.load(flood(&guest));
         let recorded = Recorded::by(&mut guest, User::Root, &beside_neighbours("-m,32K", FAMILY));
@@ -76,7 +76,7 @@ fn staging_rides_out_slow_storage() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn lost_sideband_and_partial_segments_are_counted_apart() {
     for machine in [COUNTED, OLD_COUNTED] {
-        let mut guest = machine.guest("partial_at=1000");
+        let mut guest = machine.guest("vmx_at=1000");
         let forks =
             "kill -STOP $PPID; for i in 1 2 3 4 5 6 7 8 9; do spin 0; done; kill -CONT $PPID";
         let command = format!("sh -c 'spin 2; sleep 0.3; {forks}; sleep 0.3; functions 1'");

@@ -3,7 +3,7 @@
 use aux_tests::host;
 use aux_tests::lab::{Guest, User};
 
-use crate::{COUNTED, OLD_TWO_CPUS};
+use crate::{COUNTED, NEW_TWO_CPUS};
 
 fn install(guest: &mut Guest, example: &str) {
     guest.install(&host::cargo_build(&["--workspace", "--example", example]));
@@ -12,7 +12,7 @@ fn install(guest: &mut Guest, example: &str) {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_thread_traces_itself() {
-    for (machine, user) in [(COUNTED, User::Unprivileged), (OLD_TWO_CPUS, User::Root)] {
+    for (machine, user) in [(COUNTED, User::Unprivileged), (NEW_TWO_CPUS, User::Root)] {
         let mut guest = machine.guest("");
         install(&mut guest, "trace_self");
         let said = guest.run(user, "trace_self").ok().stdout;
@@ -48,7 +48,7 @@ fn a_cycle_costs_two_ioctls_and_no_other_system_call() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_tracer_tells_of_a_loss_and_recovers() {
-    let mut guest = COUNTED.guest("rate=20000000 truncate_at=20000");
+    let mut guest = COUNTED.guest("rate=20000000 burst_at=20000");
     install(&mut guest, "fuzz_loop");
     let said = guest.user("fuzz_loop 300").ok().stdout;
     assert!(said.ends_with(" 1 incomplete\n"), "{said}");

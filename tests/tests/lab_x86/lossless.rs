@@ -4,7 +4,7 @@ use aux_tests::lab::User;
 
 use crate::cases::loss::{self, flood};
 use crate::cases::{Recorded, until};
-use crate::{COUNTED, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
+use crate::{COUNTED, NEW_TWO_CPUS, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
@@ -51,7 +51,7 @@ fn hundreds_of_stops_on_another_cpu_are_all_undone() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn the_command_outlives_a_recorder_that_is_killed_while_holding_it() {
-    for machine in [COUNTED, TWO_CPUS] {
+    for machine in [COUNTED, NEW_TWO_CPUS] {
         let mut guest = machine.guest("rate=8000000");
         // Nothing reads the pipe, so the command is soon held for good.
         let command = "sh -c 'echo $$ >pid; spin 200; touch finished'";

@@ -1,4 +1,4 @@
-//! The program and the library on real x86-64 kernels, with the lab's `intel_pt`.
+//! The program and the library on real x86-64 kernels, with their own `intel_pt` driver.
 
 #[path = "../cases/mod.rs"]
 mod cases;
@@ -11,6 +11,7 @@ mod end_to_end;
 mod keeping_up;
 mod library;
 mod lossless;
+mod models;
 mod modes;
 mod module;
 mod plan;
@@ -22,5 +23,7 @@ use aux_tests::lab::{Cpus, Kernel, Machine};
 
 const COUNTED: Machine = Machine(Kernel::X86_6_12, Cpus::Counted);
 const TWO_CPUS: Machine = Machine(Kernel::X86_6_12, Cpus::Two);
+const NEW_COUNTED: Machine = Machine(Kernel::X86Newest, Cpus::Counted);
+const NEW_TWO_CPUS: Machine = Machine(Kernel::X86Newest, Cpus::Two);
 const OLD_COUNTED: Machine = Machine(Kernel::X86_6_1, Cpus::Counted);
 const OLD_TWO_CPUS: Machine = Machine(Kernel::X86_6_1, Cpus::Two);

@@ -3,12 +3,12 @@
 use aux_tests::lab::User;
 
 use crate::cases::{Recorded, modes};
-use crate::{COUNTED, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
+use crate::{COUNTED, NEW_COUNTED, NEW_TWO_CPUS, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn attaching_covers_threads_that_come_and_go() {
-    for machine in [TWO_CPUS, OLD_COUNTED] {
+    for machine in [TWO_CPUS, NEW_COUNTED] {
         modes::attaching_covers_threads_that_come_and_go(&mut machine.guest(""));
     }
 }
@@ -22,7 +22,7 @@ fn a_command_times_an_attachment_and_is_not_traced() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn whole_cpus_are_traced() {
-    for machine in [TWO_CPUS, OLD_TWO_CPUS] {
+    for machine in [TWO_CPUS, NEW_TWO_CPUS] {
         modes::whole_cpus_are_traced(&mut machine.guest("rate=500000"));
     }
 }
@@ -30,7 +30,7 @@ fn whole_cpus_are_traced() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn tracing_resumes_on_a_cpu_that_returns() {
-    for machine in [TWO_CPUS, OLD_TWO_CPUS] {
+    for machine in [TWO_CPUS, NEW_TWO_CPUS] {
         modes::tracing_resumes_on_a_cpu_that_returns(&mut machine.guest("rate=500000"));
     }
 }
@@ -58,7 +58,7 @@ fn kernel_trace_has_the_kernels_symbols_and_modules() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn filters_choose_what_is_traced() {
-    for machine in [COUNTED, OLD_TWO_CPUS] {
+    for machine in [COUNTED, NEW_TWO_CPUS] {
         let mut guest = machine.guest("");
         modes::filters_choose_what_is_traced(&mut guest);
         let start = "aux-linux record --filter 'start beta @ /bin/functions' true";

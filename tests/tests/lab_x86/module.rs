@@ -1,9 +1,11 @@
-//! The lab's `intel_pt` is what it claims to be, with stock perf as the recorder.
+//! The lab's PT unit is what it claims to be, under the kernel's driver and stock perf.
 
 use aux_tests::lab::{Guest, Recording, User};
 
 use crate::cases::desk::PERF;
-use crate::{COUNTED, OLD_TWO_CPUS};
+use crate::{COUNTED, NEW_TWO_CPUS, OLD_TWO_CPUS, TWO_CPUS};
+
+const COUNTED_TICK_US: u64 = 16;
 
 fn record(guest: &mut Guest, arguments: &str) -> Recording {
     guest.root(&format!("{PERF} {arguments}")).ok();
@@ -13,14 +15,19 @@ fn record(guest: &mut Guest, arguments: &str) -> Recording {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn perf_records_and_decodes_every_block() {
-    for (machine, user) in [(COUNTED, User::Unprivileged), (OLD_TWO_CPUS, User::Root)] {
-        let mut guest = machine.guest("");
+    for (machine, module, user) in [
+        (COUNTED, "", User::Unprivileged),
+        (TWO_CPUS, "broadwell=1", User::Root),
+        (NEW_TWO_CPUS, "", User::Root),
+    ] {
+        let mut guest = machine.guest(module);
         let command = format!("{PERF} -m 64,1M -e intel_pt//u -- parent 10");
         guest.run(user, &command).ok();
         let recording = guest.recording("perf.data");
         recording.assert_shows(&["before_child", "alpha", "beta", "delta", "after_child"]);
         assert_eq!(recording.serials().assert_intact().pauses, 0);
         let counters = guest.counters();
+        assert_eq!(recording.serials().blocks.len() as u64, counters.blocks());
         assert_eq!(recording.trace_bytes(), counters.written);
         assert_eq!((counters.untraced(), counters.errors), (0, 0));
     }
@@ -37,28 +44,48 @@ fn a_stopped_reader_gets_one_ring_and_the_rest_is_counted() {
     assert!(recording.serials().assert_intact().pauses > 0);
     let counters = guest.counters();
     assert_eq!(counters.truncations, recording.truncations());
-    assert!(counters.untraced() > 3_000 / 16, "{counters:?}");
+    assert!(
+        counters.untraced() * COUNTED_TICK_US > 3_000,
+        "{counters:?}"
+    );
 }
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn faults_can_be_forced() {
-    let mut guest = COUNTED.guest("partial_at=1000 truncate_at=10000");
-    let recording = record(&mut guest, "--per-thread -e intel_pt//u -- spin 20");
+    let mut guest = COUNTED.guest("vmx_at=1000 burst_at=10000");
+    let recording = record(&mut guest, "--per-thread -m,64K -e intel_pt//u -- spin 20");
     let first = recording.aux_records.iter().find(|r| r.flags != 0).unwrap();
     assert_eq!(first.flags & 4, 4, "{first:?} is not partial");
-    assert_eq!(recording.truncations(), 1);
+    let cut = recording.aux_records.iter().find(|r| r.truncated());
+    assert_eq!(cut.map(|r| r.position + r.size), Some(64 << 10));
 
+    // Enabling the unit writes a few packets all the same.
     guest.load("rate=0");
-    assert!(
-        record(&mut guest, "-e intel_pt//u -- spin 1")
-            .chunks
-            .is_empty()
-    );
-
-    guest.load("busy=1");
     let recording = record(&mut guest, "-e intel_pt//u -- spin 1");
-    assert!(recording.chunks.is_empty() && recording.truncations() > 0);
+    assert!(recording.trace_bytes() > 0 && recording.serials().blocks.is_empty());
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn skylake_synchronises_at_its_first_start_and_each_period_and_broadwell_at_every_start() {
+    let line = "--per-thread -e intel_pt//u -- sh -c 'for i in 1 2 3 4 5; do usleep 100; done'";
+    let mut guest = COUNTED.bare_guest();
+    let mut psbs = |module, line| {
+        guest.load(module);
+        let [run] = record(&mut guest, line).runs().try_into().unwrap();
+        let starts = run.bytes.windows(16).enumerate();
+        let psbs = starts.filter(|(_, bytes)| *bytes == [[0x02, 0x82]; 8].as_flattened());
+        psbs.map(|(at, _)| at).collect::<Vec<_>>()
+    };
+    assert_eq!(psbs("rate=0", line), [0]);
+    assert!(psbs("rate=0 broadwell=1", line).len() > 5);
+    let places = psbs("", "--per-thread -e intel_pt//u -- spin 40");
+    let on_time = |pair: &[usize]| (16 << 10..17 << 10).contains(&(pair[1] - pair[0]));
+    assert!(
+        places.len() > 3 && places.windows(2).all(on_time),
+        "{places:?}"
+    );
 }
 
 #[test]
@@ -69,7 +96,7 @@ fn time_with_the_event_off_is_counted() {
     guest.root("mkfifo ctl ack").ok();
     let arguments = format!("--control fifo:ctl,ack -e intel_pt//u -- sh -c '{pause}; spin 1'");
     assert_eq!(record(&mut guest, &arguments).serials().pauses, 1);
-    let untraced = guest.counters().untraced() * 16;
+    let untraced = guest.counters().untraced() * COUNTED_TICK_US;
     assert!((7_500..12_500).contains(&untraced), "{untraced} µs");
 }
 
@@ -145,9 +172,10 @@ fn a_snapshot_at_a_crash_ends_where_it_crashed() {
 fn the_serial_check_sees_each_kind_of_fault() {
     let mut guest = COUNTED.guest("");
     record(&mut guest, "--per-thread -e intel_pt//u -- spin 5");
+    let first = guest.recording("perf.data").serials().blocks[0].position as usize;
     let faults = |edit: fn(&mut [u8])| {
         let mut recording = guest.recording("perf.data");
-        edit(&mut recording.chunks[0].bytes);
+        edit(&mut recording.chunks[0].bytes[first..]);
         let serials = recording.serials();
         (serials.lost, serials.disordered, serials.damage.len())
     };
@@ -166,9 +194,9 @@ fn the_serial_check_sees_each_kind_of_fault() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn each_turn_starts_clean() {
-    let caps = "test -d /sys/bus/event_source/devices/intel_pt/caps";
+    let caps = "grep -qx 1 /sys/bus/event_source/devices/intel_pt/caps/topa_multiple_entries";
     let large: Vec<u8> = (0..5_000_000u32).map(|i| (i ^ i >> 11) as u8).collect();
-    let mut guest = OLD_TWO_CPUS.guest("hide=caps");
+    let mut guest = OLD_TWO_CPUS.guest("broadwell=1");
     guest.root(caps).exits(1);
     guest.put("large", &large);
     assert!(guest.get("large") == large);

@@ -1,7 +1,5 @@
-//! The planner and the PT model against real kernels.
+//! The planner against real kernels.
 
-use aux_core::model::{Config, Hardware, Model};
-use aux_core::{AuxFlags, Ring};
 use aux_tests::host;
 use aux_tests::lab::{Cpus, Guest, Kernel, Machine, Output};
 use proptest::prelude::*;
@@ -16,7 +14,7 @@ const MIB: u64 = 1 << 20;
 const UNLIMITED: u64 = u64::MAX;
 
 fn on_each_kernel(parameters: &str, mut test: impl FnMut(&mut Guest)) {
-    for kernel in [Kernel::X86_6_1, Kernel::X86_6_12] {
+    for kernel in [Kernel::X86_6_1, Kernel::X86_6_12, Kernel::X86Newest] {
         test(&mut Machine(kernel, Cpus::Two).guest(parameters));
     }
 }
@@ -312,96 +310,5 @@ fn a_thousand_tracers_leak_no_descriptor_mapping_or_locked_page() {
         };
         assert_eq!(during, [before[0] + 1, before[1] + 2, 12]);
         assert_eq!(after, before);
-    });
-}
-
-/// The page at which each record ends, and whether it is truncated.
-type Pattern = Vec<(u64, bool)>;
-
-const RING: u64 = 8 * PAGE;
-const LAPS: u64 = 2;
-/// The module takes an interrupt only when it has finished its block.
-const SKID: u64 = 128;
-
-/// With a prompt reader, which restarts tracing after a truncation.
-fn pattern_of_the_model(watermark: u64) -> Pattern {
-    let mut buffer = [0; RING as usize];
-    let mut ring: Ring = Ring::new(&mut buffer).unwrap();
-    let (producer, mut consumer) = ring.split();
-    let config = Config::new(Hardware::IntelPt, PAGE as usize, watermark as usize);
-    let mut pt = Model::new(config, producer).unwrap();
-    let mut pattern = Pattern::new();
-    while consumer.position().0 < LAPS * RING {
-        assert!(pt.start().records().is_empty());
-        for record in pt.trace(&[0; RING as usize]).records() {
-            pattern.push((
-                (record.offset + record.size) / PAGE,
-                record.flags.contains(AuxFlags::TRUNCATED),
-            ));
-        }
-        consumer.grant().unwrap().release();
-    }
-    pattern
-}
-
-/// The task has a CPU to itself, since a context switch would show the driver a
-/// fresh tail. The rate is low, so that the reader is prompt on a busy host too.
-/// `None` if the kernel took that CPU all the same.
-fn undisturbed_pattern(guest: &mut Guest, watermark: u64) -> Option<Pattern> {
-    guest.load("rate=150000");
-    let written = "$(awk '/written/ { print $2 }' /sys/module/aux_lab/parameters/counters)";
-    let script = format!(
-        "taskset -p 1 $$
-         aux-linux record --per-thread -m ,8 --watermark {watermark} -- taskset 2 realtime spin &
-         while [ {written} -le {} ] && kill -0 $!; do sleep 0.1; done
-         kill $!; wait",
-        LAPS * RING + PAGE
-    );
-    guest.root(&script).ok();
-    let recording = guest.recording("perf.data");
-    assert_eq!(recording.attrs[0]["aux_watermark"], watermark);
-    // The switches that remain, as the task starts, only split a run within a chunk.
-    let chunk = watermark.next_power_of_two();
-    let records = recording
-        .aux_records
-        .iter()
-        .filter(|record| record.position < LAPS * RING)
-        // A restart that races with the kernel's own stop leaves scraps.
-        .filter(|record| record.size >= SKID || record.truncated());
-    let ends = records.map(|record| (record.position + record.size, record.truncated()));
-    ends.filter(|&(end, _)| end >= chunk)
-        .map(|(end, truncated)| (end % chunk < SKID).then_some((end / PAGE, truncated)))
-        .collect()
-}
-
-fn pattern_of_the_module(guest: &mut Guest, watermark: u64) -> Pattern {
-    // A busy host stretches a run past the 950 ms that a real-time task may have its CPU for.
-    // Linux 6.1 lets that be raised; 6.12 has a limit of its own, and may refuse.
-    let limit = "/proc/sys/kernel/sched_rt";
-    guest.root(&format!(
-        "echo 10000000 >{limit}_period_us && echo 9500000 >{limit}_runtime_us"
-    ));
-    let pattern = (0..20).find_map(|_| undisturbed_pattern(guest, watermark));
-    guest.root(&format!(
-        "echo 950000 >{limit}_runtime_us; echo 1000000 >{limit}_period_us"
-    ));
-    pattern.expect("the task never kept its CPU")
-}
-
-#[test]
-#[ignore = "needs the QEMU lab: .ci/run lab"]
-fn pt_in_8_pages_truncates_at_a_half_and_not_at_a_quarter_as_its_model_does() {
-    on_each_kernel("", |guest| {
-        let [half, third, quarter] =
-            [2, 3, 4].map(|share| pattern_of_the_module(guest, RING / share));
-        assert_eq!(half[..2], [(4, false), (8, true)]);
-        assert!(
-            quarter.len() == 8 && quarter.iter().all(|&(_, truncated)| !truncated),
-            "{quarter:?}"
-        );
-        assert_eq!(
-            [half, third, quarter],
-            [2, 3, 4].map(|share| pattern_of_the_model(RING / share))
-        );
     });
 }

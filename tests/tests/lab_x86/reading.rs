@@ -10,7 +10,7 @@ use crate::desk::independent_chunks;
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn inspect_agrees_with_perf_on_its_recordings_and_ours() {
     for recorder in [PERF, OURS] {
-        for (module, mode, truncations) in [("", "", 0), ("truncate_at=10000", "--per-thread", 1)] {
+        for (module, mode, truncations) in [("", "", 0), ("burst_at=10000", "--per-thread", 1)] {
             let mut guest = COUNTED.guest(module);
             guest
                 .root(&format!(

@@ -3,7 +3,7 @@
 use aux_tests::lab::User;
 
 use crate::cases::{Recorded, replay_script, snapshots};
-use crate::{COUNTED, OLD_TWO_CPUS};
+use crate::{COUNTED, NEW_TWO_CPUS, OLD_TWO_CPUS};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
@@ -16,7 +16,7 @@ fn a_crash_leaves_its_last_moments() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn snapshots_are_taken_on_request() {
-    for machine in [COUNTED, OLD_TWO_CPUS] {
+    for machine in [COUNTED, NEW_TWO_CPUS] {
         snapshots::snapshots_are_taken_on_request(&mut machine.guest(""));
     }
 }
