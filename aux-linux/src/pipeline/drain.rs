@@ -59,6 +59,8 @@ pub(crate) struct Drain<'p> {
     /// That of the trace event.
     attr: Attr,
     pub common: Common,
+    /// For a source that holds records back, and must say sooner which files they map.
+    pub binaries: Option<&'p super::Binaries<'p>>,
     ledger: Ledger<LISTED_GAPS>,
     pub(super) started: Instant,
     counters: &'p Counters,
@@ -93,6 +95,7 @@ impl<'p> Drain<'p> {
             last_marks: Vec::new(),
             attr,
             common: Common::default(),
+            binaries: None,
             ledger: Ledger::new(),
             started: Instant::now(),
             counters,

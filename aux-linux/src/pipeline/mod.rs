@@ -230,6 +230,7 @@ pub(crate) fn run(
 
         let attr = description.events[0].attr;
         let mut drain = Drain::new(inlet, sideband_bytes, attr, counters, cap);
+        drain.binaries = binaries;
         let result = source(&mut drain);
         let duration = drain.started.elapsed();
         counters.finished.store(true, Relaxed);

@@ -81,6 +81,9 @@ impl Flight {
         while let Some((lane, data, _)) = slot.rings() {
             batch.clear();
             let all_taken = lane.take_records(data, &mut batch, BATCH_BYTES, &mut drain.common);
+            if let Some(binaries) = drain.binaries {
+                binaries.notice_all(&batch);
+            }
             for record in records(&batch) {
                 match is_local(&record) {
                     true => {

@@ -91,11 +91,15 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
     }
 }
 
-/// We add each CoreSight tracer's `ts_source` and each SPE's CPU, which later perfs read and perf 6.1 skips.
+/// We add each CoreSight tracer's `ts_source` and each SPE CPU's model, which later perfs
+/// read and perf 6.1 skips.
 fn as_perf_6_1_writes(info: Vec<u64>) -> Vec<u64> {
     const SPE: u64 = 4;
-    if let [SPE, pmu_type, ..] = info[..] {
-        // Its last word is meant to say whether rings are per CPU, and is always 0.
+    if let [SPE, pmu_type, header_words, same_type, cpus, ref each @ ..] = info[..] {
+        assert_eq!(
+            (header_words, same_type, each.len() as u64),
+            (4, pmu_type, 7 * cpus)
+        );
         return vec![SPE, pmu_type, 0];
     }
     let (header, mut tracers) = info.split_at(4);

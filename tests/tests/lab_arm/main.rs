@@ -1,5 +1,6 @@
 //! The board binary on real arm64 kernels, with their own CoreSight and SPE drivers.
 
+mod advice;
 #[path = "../cases/mod.rs"]
 mod cases;
 #[path = "../desk/mod.rs"]

@@ -1,5 +1,6 @@
 //! The program and the library on real x86-64 kernels, with their own `intel_pt` driver.
 
+mod advice;
 #[path = "../cases/mod.rs"]
 mod cases;
 mod command_line;
@@ -8,6 +9,7 @@ mod crashes;
 mod desk;
 mod doctor;
 mod end_to_end;
+mod identity;
 mod keeping_up;
 mod library;
 mod lossless;

@@ -13,6 +13,8 @@ use std::path::Path;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use aux_core::record::{Records, kind};
+
 use self::build_id::{KERNEL, VDSO};
 use self::mapping::Mapping;
 
@@ -62,8 +64,15 @@ impl<'a> Binaries<'a> {
         self.list.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Takes note of the mappings among whole records.
+    pub fn notice_all(&self, records: &[u8]) {
+        let records = Records::new([records, &[]]).map_while(Result::ok);
+        let mappings = records.filter(|record| record.header().kind == kind::MMAP2);
+        mappings.for_each(|record| self.notice(record.slices()[0]));
+    }
+
     /// Takes note of a whole MMAP2 record. It touches no file.
-    pub fn notice(&self, record: &[u8]) {
+    pub(super) fn notice(&self, record: &[u8]) {
         let Some((mapping, path)) = Mapping::parse(record) else {
             return;
         };
