@@ -20,6 +20,8 @@ use crate::sys::mapping::Rings;
 const BATCH_BYTES: usize = 64 << 10;
 /// A context switch's records are about this many times longer than the least trace of one.
 const SIDEBAND_PER_TRACE: usize = 8;
+/// What a shared sink's driver puts where the sink had wrapped. In overwrite mode it sets no flag.
+const BARRIER: [u8; 16] = 0x7fff_ffff_7fff_ffff_7fff_ffff_7fff_ffff_u128.to_le_bytes();
 
 pub(super) struct Flight {
     driver: Driver,
@@ -182,6 +184,22 @@ impl Flight {
             snapshot = snapshot.reaching_back_to(&packet, self.limit);
         }
         self.wrap_was_uncertain |= snapshot.wrap_is_uncertain();
+        if self.driver.needs_flush() {
+            let frames = snapshot
+                .slices()
+                .into_iter()
+                .flat_map(|slice| slice.chunks(BARRIER.len()));
+            for (frame, offset) in frames.zip((0..).step_by(BARRIER.len())) {
+                let at = snapshot.position().advance(offset);
+                if frame == BARRIER && (offset > 0 || at == slot.lane.position && at != Position(0))
+                {
+                    let at = at.advance(slot.lane.base);
+                    slot.lane
+                        .findings
+                        .push(Finding::Gap(GapKind::Truncated, at, 0));
+                }
+            }
+        }
         drain.write_trace(&slot.lane, snapshot.position(), snapshot.slices());
         slot.lane.position = snapshot.position().advance(snapshot.len() as u64);
         Ok(snapshot.position().advance(slot.lane.base))

@@ -94,7 +94,8 @@ pub struct CpuCounters {
 }
 
 impl Counters {
-    fn parse(text: &str) -> Self {
+    /// From the text of the module's `counters` file.
+    pub fn parse(text: &str) -> Self {
         let rows = |name: &'static str| {
             let lines = text.lines().filter_map(move |line| line.strip_prefix(name));
             lines.map(|line| {

@@ -194,6 +194,14 @@ impl Recording {
         Some(number(record, record.len() - 8 * words, 8))
     }
 
+    /// Another reading of the same file.
+    pub fn reopened(&self) -> Self {
+        Self::new(
+            std::fs::read(self.path()).unwrap(),
+            self.root.clone().unwrap(),
+        )
+    }
+
     /// The file, which lasts as long as this value.
     pub fn path(&self) -> &Path {
         self.file.path()
@@ -211,7 +219,7 @@ impl Recording {
         let mut runs: Vec<Chunk> = Vec::new();
         for chunk in chunks {
             match runs.last_mut() {
-                Some(run) if run.queue == chunk.queue && run.can_end_at(chunk.position) => {
+                Some(run) if run.queue == chunk.queue && run.is_continued_by(chunk) => {
                     run.bytes.truncate((chunk.position - run.position) as usize);
                     run.bytes.extend_from_slice(&chunk.bytes);
                 }
@@ -239,6 +247,14 @@ impl Recording {
 }
 
 impl Chunk {
+    /// Whether `next` follows on, or repeats our end as a snapshot may.
+    fn is_continued_by(&self, next: &Self) -> bool {
+        let len = next.position.wrapping_sub(self.position) as usize;
+        let repeated = self.bytes.get(len..self.bytes.len().saturating_sub(7));
+        self.can_end_at(next.position)
+            || repeated.is_some_and(|bytes| next.bytes.starts_with(bytes))
+    }
+
     /// Whether all that lies beyond `position` could be padding.
     fn can_end_at(&self, position: u64) -> bool {
         let len = position.wrapping_sub(self.position) as usize;

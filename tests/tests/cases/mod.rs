@@ -7,6 +7,7 @@ pub mod models;
 pub mod modes;
 pub mod parity;
 mod recorded;
+pub mod schedules;
 pub mod snapshots;
 
 pub use recorded::Recorded;

@@ -11,6 +11,7 @@ mod models;
 mod modes;
 mod module;
 mod reading;
+mod schedules;
 mod sinks;
 
 use aux_tests::lab::{Cpus, Kernel, Machine};

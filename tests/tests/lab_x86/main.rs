@@ -18,8 +18,8 @@ mod modes;
 mod module;
 mod plan;
 mod reading;
+mod schedules;
 mod snapshots;
-mod soak;
 
 use aux_tests::lab::{Cpus, Kernel, Machine};
 
