@@ -152,6 +152,11 @@ fn the_status_is_the_commands_and_its_children_are_counted() {
             .unwrap(),
     );
     assert!(said.contains("ran untraced: 2"), "{said}");
+    let mut inspect = aux_tests::host::aux_linux();
+    inspect
+        .args(["inspect", "--strict", "perf.data"])
+        .current_dir(&folder);
+    expect(123, inspect.output().unwrap());
     expect(
         128 + 9,
         record(&folder, &[], &["sh", "-c", "kill -9 $$"])

@@ -30,14 +30,8 @@ const FRAMED_PACKETS: usize = 5 + 28 - ETM.len();
 
 /// The packets, PAD aside, that libipt finds in the extracted folder `out`.
 fn libipt_packets(desk: &Desk, rings: &[&str]) -> usize {
-    let source = host::root().join("tests/decode/count_pt.c");
-    host::stdout(desk.command("cc", "-o count_pt").arg(source).arg("-lipt"));
     let options = String::from_utf8(desk.read("out/libipt.args")).unwrap();
-    let count = |ring| {
-        let arguments = format!("{} out/{ring}.bin", options.trim());
-        let count = host::stdout(&mut desk.command(desk.path("count_pt"), &arguments));
-        count.trim().parse::<usize>().unwrap()
-    };
+    let count = |ring| desk.libipt_packets(&format!("{} out/{ring}.bin", options.trim()));
     rings.iter().map(count).sum()
 }
 

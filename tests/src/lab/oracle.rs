@@ -69,8 +69,8 @@ pub struct Evidence<'a> {
     pub file: &'a Recording,
     /// What `--report` wrote.
     pub report: &'a Value,
-    /// The hardware's counters from before it, if they were not zero.
-    pub before: Option<&'a Counters>,
+    /// The hardware's counters from before it.
+    pub before: &'a Counters,
     /// From a time after which the workload waited, on each CPU, to be traced.
     pub calm: Option<&'a Counters>,
     /// From after it.
@@ -97,11 +97,14 @@ impl Evidence<'_> {
     /// The same for a list of gaps other than the recording's own.
     pub fn judge_gaps(&self, gaps: &[Gap]) -> Result<(), String> {
         require!(
-            self.after.errors == self.before.map_or(0, |before| before.errors),
+            self.after.errors == self.before.errors,
             "a driver misused the hardware"
         );
         self.gaps_are_real(gaps)?;
-        self.blocks_are_accounted_for(gaps)?;
+        // A replayed capture has no blocks.
+        if self.after.blocks() > 0 {
+            self.blocks_are_accounted_for(gaps)?;
+        }
         for (cpu, calm) in self
             .calm
             .iter()
@@ -284,9 +287,8 @@ impl Evidence<'_> {
                     .any(|gap| gap.ring == own_ring && gap.from <= to && from <= gap.to)
             };
 
-            let start = self.before.map(|before| before.cpus[cpu]);
-            let (mut serial, mut untraced) =
-                start.map_or((0, 0), |start| (start.blocks, start.untraced));
+            let start = self.before.cpus[cpu];
+            let (mut serial, mut untraced) = (start.blocks, start.untraced);
             let mut from = None;
             for (span, block) in blocks {
                 if block.serial < serial {

@@ -32,11 +32,10 @@ pub fn to_slow_storage(flags: &str, command: &str, kib: u32, ms: u32) -> String 
 pub fn a_late_reader_reports_its_loss(guest: &mut Guest, ring: &str) {
     guest.load("rate=8000000");
     let late = "sh -c 'kill -STOP $PPID; spin 40; kill -CONT $PPID; sleep 0.3; functions 2'";
-    let script = format!("aux-linux record --report report.json --strict -m,{ring} -- {late}");
-    let remedies = ["to lose less: a larger ring", "to lose less: --lossless"];
-    guest.user(&script).exits(123).says(&remedies);
-    let recorded = Recorded::fetch(guest);
-    recorded.assert_accounted(guest);
+    let script = format!("RECORD --strict -m,{ring} -- {late}");
+    let (recorded, output) = Recorded::unjudged(guest, User::Unprivileged, &script, 123);
+    output.says(&["to lose less: a larger ring", "to lose less: --lossless"]);
+    recorded.assert_accounted();
     recorded.file.assert_shows_despite_gaps(&["delta"]);
     let counters = guest.counters();
     assert!(recorded.file.truncations() > 0 && counters.untraced() > 0);
@@ -54,12 +53,12 @@ pub fn staging_rides_out_slow_storage(guest: &mut Guest) {
     guest.load(flood(guest));
     let script = to_slow_storage("-m,128K", "functions 12", 1024, 10);
     let recorded = Recorded::by(guest, User::Root, &script);
-    recorded.assert_lossless(guest);
+    recorded.assert_lossless();
 
     guest.load(flood(guest));
     let script = to_slow_storage("-m,128K --staging 256K", "functions 12", 1024, 10);
     let recorded = Recorded::by(guest, User::Root, &script);
-    recorded.assert_accounted(guest);
+    recorded.assert_accounted();
     assert!(recorded.number("losses") > 0 && recorded.report["staging_filled"] == true);
 }
 
@@ -86,7 +85,7 @@ pub fn lossless_mode_loses_nothing(guest: &mut Guest, ring: &str) {
         ] {
             guest.load(flood(guest));
             let recorded = Recorded::by(guest, user, &script);
-            recorded.assert_lossless(guest);
+            recorded.assert_lossless();
             assert!(recorded.number("held_ns") > 0 && recorded.report["held_by_kernel"] == true);
         }
     }

@@ -10,6 +10,8 @@ mod recorded;
 pub mod schedules;
 pub mod snapshots;
 
+use aux_tests::lab::{Counters, Guest};
+
 pub use recorded::Recorded;
 
 /// A shell loop that waits for `condition`.
@@ -21,4 +23,14 @@ pub fn until(condition: &str) -> String {
 pub fn replay_script(flags: &str) -> String {
     let replayed = until("grep -q 'replay_left 0' /sys/module/aux_lab/parameters/counters");
     format!("RECORD {flags} -- spin & {replayed}; killall spin; wait $!; [ $? = 143 ]")
+}
+
+/// A shell command that saves the hardware's counters in the file `name`.
+pub fn save_counters(name: &str) -> String {
+    format!("cat /sys/module/aux_lab/parameters/counters >{name}")
+}
+
+/// What [`save_counters`] saved.
+pub fn saved_counters(guest: &mut Guest, name: &str) -> Counters {
+    Counters::parse(&String::from_utf8(guest.get(name)).unwrap())
 }

@@ -1,7 +1,7 @@
 //! Recordings under seeded random schedules of stalls, preemption, threads, forks, migration,
 //! hotplug, pauses and snapshots, each put to the oracle.
 
-use aux_tests::lab::{Counters, Cpus, Evidence, Guest, Machine};
+use aux_tests::lab::{Counters, Cpus, Evidence, Guest, Machine, User};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -83,8 +83,7 @@ fn schedule(dice: &mut Dice, subject: Subject, cpus: Cpus) -> (String, bool) {
         _ => dice.pick(&[2, 6, 12]),
     };
     let mut lines = vec![
-        "rm -f perf.data* report.json stream pipe ctl ack pid go calm enough; mkfifo pipe ctl ack"
-            .into(),
+        "rm -f pipe ctl ack pid enough; mkfifo pipe ctl ack".into(),
         format!("echo {rate}000000 >/sys/module/aux_lab/parameters/rate"),
     ];
     lines.extend(piped.then(|| format!("stall 64 {} <pipe >stream &", dice.pick(&[1, 30]))));
@@ -148,12 +147,7 @@ fn schedule(dice: &mut Dice, subject: Subject, cpus: Cpus) -> (String, bool) {
         "wait; {}",
         until("! pidof threads parent functions naps pair spin crash epilogue >/dev/null")
     ));
-    (
-        lines
-            .join("\n")
-            .replace("RECORD", "aux-linux record --report report.json"),
-        interrupted,
-    )
+    (lines.join("\n"), interrupted)
 }
 
 fn assert_nothing_is_left(guest: &mut Guest) {
@@ -168,19 +162,15 @@ fn run(guest: &mut Guest, subject: Subject, seed: u64) -> Result<(), String> {
         [seed.to_le_bytes(); 4].as_flattened(),
     ));
     let (script, interrupted) = schedule(dice, subject, guest.machine.1);
-    let before = guest.counters();
-    let said = guest.root(&script).ok().stderr;
-    let (recorded, after) = (Recorded::fetch(guest), guest.counters());
+    let (recorded, output) = Recorded::unjudged(guest, User::Root, &script, 0);
+    let said = output.stderr;
     let calm = guest.root("cat calm");
     let calm = (calm.status == 0 && !interrupted).then(|| Counters::parse(&calm.stdout));
     assert_nothing_is_left(guest);
     let evidence = Evidence {
-        file: &recorded.file,
-        report: &recorded.report,
-        before: Some(&before),
         calm: calm.as_ref(),
-        after: &after,
         ran_outside: [false, interrupted],
+        ..recorded.evidence()
     };
     let summary = match recorded.number("losses") {
         0 => "no ring loss".into(),

@@ -2,8 +2,9 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
 
 use aux_tests::host;
 use linux_perf_data::{PerfFileReader, PerfFileRecord, UserRecord};
@@ -110,6 +111,24 @@ impl Desk {
         assert_eq!(report["chunks"], count("AUXTRACE events:"), "{stats}");
         assert_eq!(report["aux_records"], count("AUX events:"), "{stats}");
         report
+    }
+
+    /// The packets, PAD aside, that libipt finds given `arguments`: its options, and a file.
+    pub fn libipt_packets(&self, arguments: &str) -> usize {
+        static COUNTER: LazyLock<PathBuf> = LazyLock::new(|| {
+            let name = format!("count_pt-{}", env!("CARGO_CRATE_NAME"));
+            let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+            let source = host::root().join("tests/decode/count_pt.c");
+            host::stdout(
+                Command::new("cc")
+                    .arg("-o")
+                    .args([&program, &source])
+                    .arg("-lipt"),
+            );
+            program
+        });
+        let count = host::stdout(&mut self.command(&*COUNTER, arguments));
+        count.trim().parse().unwrap()
     }
 
     /// The packets that OpenCSD finds in the snapshots of an extracted `folder`.

@@ -177,7 +177,7 @@ fn the_armv7_binary_records_past_four_gibibytes() {
         assert_eq!(guest.get("bin/aux-linux")[4], 1, "not a 32-bit ELF file");
         let script = format!("RECORD -e {event} -m,256K --flush-interval 5ms -- functions 30");
         let recorded = Recorded::by(&mut guest, User::Unprivileged, &script);
-        recorded.assert_accounted(&mut guest);
+        recorded.assert_accounted();
         assert_eq!(recorded.count("truncated"), 0);
         recorded.file.assert_shows(&["alpha", "delta"]);
         let last = recorded.file.aux_records.last().unwrap();

@@ -21,10 +21,10 @@ fn trbe_beside_busy_neighbours_accounts_for_every_gap() {
         let mut guest = machine.guest("");
         guest.load(flood(&guest));
         let recorded = Recorded::by(&mut guest, User::Root, &beside_neighbours("-m,8", FAMILY));
-        recorded.assert_accounted(&mut guest);
+        recorded.assert_accounted();
         assert!(recorded.count("collision") > 0);
         if machine.1 == Cpus::Counted {
-            recorded.assert_lossless(&mut guest);
+            recorded.assert_lossless();
         }
     }
 }
@@ -59,7 +59,7 @@ fn the_command_is_held_across_each_flush_of_an_etr() {
         let script =
             "RECORD --lossless --flush-interval 10ms -m,1M -- sh -c 'threads 3 30; parent 10'";
         let recorded = Recorded::by(&mut guest, User::Unprivileged, script);
-        recorded.assert_lossless(&mut guest);
+        recorded.assert_lossless();
         assert!(recorded.number("held_ns") > 0);
     }
 }

@@ -6,6 +6,7 @@ mod cases;
 #[path = "../desk/mod.rs"]
 mod desk;
 mod end_to_end;
+mod gaps;
 mod loss;
 mod models;
 mod modes;

@@ -16,7 +16,7 @@ fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
         // On two CPUs the task runs on, untraced, through each flush.
         let script = format!("RECORD --flush-interval 20ms {LINE}");
         let recorded = Recorded::by(&mut guest, User::Unprivileged, &script);
-        recorded.assert_accounted(&mut guest);
+        recorded.assert_accounted();
         assert_eq!(recorded.number("losses"), recorded.count("flush_pause"));
         assert!(recorded.count("flush_pause") > 10);
         let counters = guest.counters();

@@ -115,10 +115,10 @@ fn a_signal_under_constant_trace_leaves_a_valid_file() {
             guest.load(flood(&guest));
             // From inside, since a shell's background job would ignore SIGINT.
             let command = format!("sh -c '(spin 10; kill -{signal} $PPID) & exec spin'");
-            let script = format!("aux-linux record --report report.json -m,32K -- {command}");
-            guest.user(&script).exits(status);
-            guest.root(&until("! pidof spin")).ok();
-            let recorded = Recorded::fetch(&mut guest);
+            let ended = until("! pidof spin");
+            let script = format!("RECORD -m,32K -- {command}; status=$?; {ended}; exit $status");
+            let (recorded, _) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, status);
+            recorded.assert_true([false, true]);
             recorded.file.serials().assert_intact();
             assert_eq!(recorded.file.trace_bytes(), guest.counters().written);
             assert!(

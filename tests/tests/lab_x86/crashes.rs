@@ -45,13 +45,11 @@ fn a_full_disk_ends_the_recording_with_a_complete_file() {
     guest
         .root("mkdir small; mount -t tmpfs -o size=1M none small")
         .ok();
-    let script = "aux-linux record --report report.json -m,128K -o small/perf.data -- spin";
-    guest
-        .user(script)
-        .exits(125)
-        .says(&["No space left", "failed write"]);
-    guest.root("mv small/perf.data .; umount small").ok();
-    let recorded = Recorded::fetch(&mut guest);
+    let script =
+        "RECORD -m,128K -o small/perf.data -- spin; status=$?; cp small/perf.data .; exit $status";
+    let (recorded, output) = Recorded::unjudged(&mut guest, User::Unprivileged, script, 125);
+    output.says(&["No space left", "failed write"]);
+    guest.root("umount small").ok();
     assert_eq!(recorded.count("write_failed"), 1);
     assert_complete(&recorded.file);
     assert!(recorded.file.trace_bytes() > 512 << 10);

@@ -34,7 +34,7 @@ fn perf_decodes_the_command_and_its_child() {
         let (parent, child) = (first("before_child"), first("alpha"));
         assert_eq!((&*parent.comm, &*child.comm), ("parent", "functions"));
         assert_ne!(parent.tid, child.tid);
-        recorded.assert_lossless(guest);
+        recorded.assert_lossless();
 
         let times = recorded.file.perf("script --itrace=b --ns -F time,ip,sym");
         let time_of = |name: &str| {
@@ -80,7 +80,7 @@ fn a_thousand_laps_lose_only_what_is_reported() {
              do usleep 30000; done; killall spin; wait $!; [ $? = 143 ]"
         );
         let recorded = Recorded::by(guest, user, &script);
-        recorded.assert_accounted(guest);
+        recorded.assert_accounted();
         assert_eq!(recorded.number("aux_bytes"), RING);
         assert_eq!(recorded.file.trace_bytes(), guest.counters().written);
         assert!(recorded.file.trace_bytes() > 1000 * RING);
@@ -144,15 +144,12 @@ fn tracing_resumes_after_a_truncation() {
         let other_cpu = u8::from(guest.machine.1 == Cpus::Two);
         guest.load("rate=500000 burst_at=5000");
         let script = format!(
-            "taskset -c 0 aux-linux record --report report.json -e intel_pt//u -m,128K -- \
+            "taskset -c 0 RECORD -e intel_pt//u -m,128K -- \
              taskset -c {other_cpu} functions 60"
         );
-        guest
-            .run(user, &script)
-            .ok()
-            .says(&["1 loss", "1 truncated"]);
-        let recorded = Recorded::fetch(guest);
-        recorded.assert_accounted(guest);
+        let (recorded, output) = Recorded::unjudged(guest, user, &script, 0);
+        output.says(&["1 loss", "1 truncation"]);
+        recorded.assert_accounted();
         assert_eq!(recorded.report["gaps"][0]["cpu"], other_cpu);
         // The task never sleeps, so only a restart can have brought this.
         recorded.file.assert_shows_despite_gaps(&["delta"]);

@@ -13,7 +13,7 @@ fn a_quiet_machine_loses_nothing_from_a_small_ring() {
     for (user, ring) in [(User::Root, "32K"), (User::Unprivileged, "1M")] {
         guest.load(flood(&guest));
         let script = format!("RECORD -m,{ring} -- spin 40");
-        Recorded::by(&mut guest, user, &script).assert_lossless(&mut guest);
+        Recorded::by(&mut guest, user, &script).assert_lossless();
     }
 }
 
@@ -27,7 +27,7 @@ fn the_writer_does_not_make_an_unprivileged_drain_late() {
         let script = format!("RECORD -m,{ring} -- spin 40");
         let kept_enough = (0..3).any(|_| {
             guest.load(flood(&guest));
-            Recorded::by(&mut guest, User::Unprivileged, &script).assert_accounted(&mut guest);
+            Recorded::by(&mut guest, User::Unprivileged, &script).assert_accounted();
             let counters = guest.counters();
             counters.traced() * 100 >= (counters.traced() + counters.untraced()) * percent
         });
@@ -42,7 +42,7 @@ fn real_time_priority_keeps_everything_beside_busy_neighbours() {
         let mut guest = machine.guest("");
         guest.load(flood(&guest));
         let recorded = Recorded::by(&mut guest, User::Root, &beside_neighbours("-m,32K", FAMILY));
-        recorded.assert_lossless(&mut guest);
+        recorded.assert_lossless();
         assert_eq!(recorded.report["real_time"], true);
     }
 }
@@ -54,7 +54,7 @@ fn without_privilege_any_loss_beside_busy_neighbours_is_reported() {
         let mut guest = machine.guest("");
         guest.load(flood(&guest));
         let script = beside_neighbours("-m,32K", FAMILY);
-        Recorded::by(&mut guest, User::Unprivileged, &script).assert_accounted(&mut guest);
+        Recorded::by(&mut guest, User::Unprivileged, &script).assert_accounted();
     }
 }
 
@@ -80,12 +80,10 @@ fn lost_sideband_and_partial_segments_are_counted_apart() {
         let forks =
             "kill -STOP $PPID; for i in 1 2 3 4 5 6 7 8 9; do spin 0; done; kill -CONT $PPID";
         let command = format!("sh -c 'spin 2; sleep 0.3; {forks}; sleep 0.3; functions 1'");
-        let script = format!("aux-linux record -q --report report.json -m 1,1M -- {command}");
-        guest
-            .user(&script)
-            .ok()
-            .says(&["sideband overflow", "a larger data ring", "1 partial"]);
-        let recorded = Recorded::fetch(&mut guest);
+        let script = format!("RECORD -q -m 1,1M -- {command}");
+        let (recorded, output) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
+        output.says(&["sideband overflow", "a larger data ring", "1 partial"]);
+        recorded.assert_true([false; 2]);
         assert!(recorded.count("lost_records") > 0);
         assert_eq!(
             (recorded.count("partial"), recorded.count("truncated")),

@@ -3,6 +3,7 @@
 use aux_tests::host;
 use aux_tests::lab::{Guest, User};
 
+use crate::desk::Desk;
 use crate::{COUNTED, NEW_TWO_CPUS};
 
 fn install(guest: &mut Guest, example: &str) {
@@ -53,4 +54,40 @@ fn a_tracer_tells_of_a_loss_and_recovers() {
     let said = guest.user("fuzz_loop 300").ok().stdout;
     assert!(said.ends_with(" 1 incomplete\n"), "{said}");
     assert!(guest.counters().written > 40_000);
+}
+
+/// Whether each take was whole, and how many packets libipt finds in it.
+fn takes(steps: &str) -> Vec<(bool, usize)> {
+    let mut guest = COUNTED.guest("rate=10000000");
+    guest.install(&host::cargo_build(&["--workspace", "--bin", "takes"]));
+    let said = guest.user(&format!("takes {steps}")).ok().stdout;
+    let take = |(line, number): (&str, u32)| {
+        let desk = Desk::with(&guest.get(&format!("take-{number}")));
+        (line == "true", desk.libipt_packets("in"))
+    };
+    said.lines().zip(0..).map(take).collect()
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn every_take_decodes_by_itself_in_libipt() {
+    // Enough to cross several of the hardware's own sync packets, and the ring's end.
+    let takes = takes(&"on work off take ".repeat(24));
+    let is_good = |&(whole, packets): &(bool, usize)| whole && packets > 50;
+    assert!(takes.len() == 24 && takes.iter().all(is_good), "{takes:?}");
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn no_take_is_whole_while_tracing_is_off_after_a_loss() {
+    let takes = takes("on flood take work take work take on work off take");
+    let whole: Vec<bool> = takes.iter().map(|take| take.0).collect();
+    assert_eq!(whole, [false, false, false, true]);
+    assert!(takes[3].1 > 50, "{takes:?}");
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn no_take_is_whole_once_the_thread_has_exited() {
+    assert_eq!(takes("orphan on work take take"), [(false, 0); 2]);
 }

@@ -31,7 +31,7 @@ fn an_older_kernel_gets_the_weaker_promise() {
              sh -c 'echo $$ >pid; threads 3 12; parent 4' | {{ {held}; stall 64 40 >stream; }}"
         );
         let recorded = Recorded::by(&mut guest, User::Root, &script);
-        recorded.assert_lossless(&mut guest);
+        recorded.assert_lossless();
         assert!(recorded.number("held_ns") > 0 && recorded.report["held_by_kernel"] == false);
     }
 }
@@ -44,7 +44,7 @@ fn hundreds_of_stops_on_another_cpu_are_all_undone() {
     let script =
         "taskset -c 0 RECORD --lossless -m,1M --watermark 4K -- taskset -c 1 threads 2 150";
     let recorded = Recorded::by(&mut guest, User::Unprivileged, script);
-    recorded.assert_lossless(&mut guest);
+    recorded.assert_lossless();
     assert!(recorded.number("trace_bytes") > 300 * 4096);
 }
 

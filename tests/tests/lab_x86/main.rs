@@ -9,6 +9,7 @@ mod crashes;
 mod desk;
 mod doctor;
 mod end_to_end;
+mod gaps;
 mod identity;
 mod keeping_up;
 mod library;

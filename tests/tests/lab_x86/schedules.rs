@@ -25,14 +25,10 @@ fn judge_late_recorder(wrapper: &str, judge: impl FnOnce(Evidence)) {
     let mut guest = COUNTED.guest("rate=20000000");
     let late = "kill -STOP $PPID; spin 5; kill -CONT $PPID; usleep 5000";
     let script = format!("{wrapper} RECORD -m,32K -- sh -c '{late}; spin 1; {late}; epilogue 5'");
-    let recorded = Recorded::by(&mut guest, User::Root, &script);
+    let (recorded, _) = Recorded::unjudged(&mut guest, User::Root, &script, 0);
     judge(Evidence {
-        file: &recorded.file,
-        report: &recorded.report,
-        before: None,
         calm: Some(&Counters::parse(&guest.root("cat calm").stdout)),
-        after: &guest.counters(),
-        ran_outside: [false; 2],
+        ..recorded.evidence()
     });
 }
 

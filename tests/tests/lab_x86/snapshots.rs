@@ -2,7 +2,8 @@
 
 use aux_tests::lab::User;
 
-use crate::cases::{Recorded, replay_script, snapshots};
+use crate::cases::modes::CONTROL;
+use crate::cases::{Recorded, replay_script, snapshots, until};
 use crate::{COUNTED, NEW_TWO_CPUS, OLD_TWO_CPUS};
 
 #[test]
@@ -56,4 +57,43 @@ fn a_wrap_is_found_even_if_the_lap_ends_in_zeros() {
         assert_eq!(stored.len(), newest.len().next_multiple_of(8));
         assert!(stored.starts_with(newest));
     }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_hung_programs_snapshot_decodes_after_others_have_switched_90000_times() {
+    let mut guest = COUNTED.guest("");
+    let script = format!(
+        "RECORD -S -- sh -c 'functions 2; touch go; exec sleep 999' & {}; \
+         rally 45000; kill -USR2 $!; usleep 50000; kill $!; wait $!; [ $? = 143 ]",
+        until("test -e go")
+    );
+    let (recorded, _) = Recorded::unjudged(&mut guest, User::Root, &script, 0);
+    recorded.file.assert_shows(&["alpha", "beta", "delta"]);
+    assert_eq!(recorded.assert_true([false; 2]).number("losses"), 0);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn each_snapshot_has_a_place_to_start_decoding_and_loses_nothing_before_it() {
+    let mut guest = COUNTED.guest("");
+    // The second snapshot's trace is less than the 16 KiB between sync packets.
+    let work = "spin 2; tell snapshot; functions 1; tell snapshot";
+    let script = format!("{CONTROL}; RECORD -S --control fifo:ctl,ack -- sh -c '{work}'");
+    let (recorded, _) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
+    let second = &recorded.file.chunks[1].bytes;
+    assert!(second.starts_with([[0x02, 0x82]; 8].as_flattened()));
+    recorded
+        .file
+        .assert_shows(&["spinning", "alpha", "beta", "delta"]);
+    recorded.assert_true([false; 2]);
+
+    let (recorded, output) = Recorded::unjudged(
+        &mut guest,
+        User::Unprivileged,
+        "RECORD -Se1024 -- spin 30",
+        0,
+    );
+    recorded.file.assert_shows(&["spinning"]);
+    output.says(&["raised to 32 KiB"]);
 }
