@@ -6,7 +6,6 @@ use aux_core::{Driver, GapKind, Grant, Width};
 use rustix::process::Pid;
 use rustix::thread::gettid;
 
-use crate::attr::flag;
 use crate::error::Context;
 use crate::plan::{Machine, RingSizes};
 use crate::pmu::{self, Scope, Sysfs};
@@ -96,7 +95,6 @@ impl Tracer {
         let plan = Machine::current()?.plan(driver, 1, sizes, false)?;
         let (plan, (mut rings, event)) = plan.map_with(|plan| {
             let mut attr = unit.attr;
-            attr.set(flag::TASK, true);
             attr.aux_watermark = plan.watermark_bytes();
             let event = Event::open(&mut attr, Some(0), None)
                 .map_err(|errno| diagnosis::open_failed(errno, &unit.name, &attr, Some(0), None))?;
@@ -159,7 +157,7 @@ impl Tracer {
         self.event.disable().context("disable tracing")
     }
 
-    /// The trace that has arrived since the last take. It makes no system call.
+    /// The trace that has arrived since the last take. It makes no system call, unless there is none.
     ///
     /// Each take decodes by itself: Intel PT gets a PSB+ in front where the hardware wrote none.
     /// Once trace is lost, tracing stays off and no take is whole until the next
@@ -193,7 +191,6 @@ impl Tracer {
                     let start = aux.position().unwrap_near(segment.offset, Width::NATIVE);
                     monitor.segment(start, segment.size, segment.flags, &mut report);
                 }
-                Ok(Body::Exit(_)) => self.thread_has_exited = true,
                 Ok(Body::Lost(_)) | Err(_) => monitor.records_lost(0, &mut report),
                 Ok(_) => {}
             }
@@ -201,6 +198,7 @@ impl Tracer {
         monitor.release_records(&mut records, usize::MAX, announced);
         let mut grant = aux.grant().map_err(|overrun| invalid(&overrun))?;
         monitor.release_trace(&mut grant, 0);
+        self.thread_has_exited |= grant.is_empty() && self.event.tasks_have_exited();
         let running = monitor.action() == Action::Continue && !self.thread_has_exited;
         let start = match &mut self.preamble {
             Some((len, memory)) => synchronised(grant.slices(), *len, memory.bytes()),

@@ -266,9 +266,8 @@ fn a_watermark_is_a_size_or_a_share_and_a_hopeless_one_is_said() {
         ("8192", false),
         ("1/4", false),
         ("25%", false),
+        ("1/3", false),
         ("1/2", true),
-        ("1/3", true),
-        ("5K", true),
     ] {
         let report = report(&format!(
             "{BOARD} --pmu intel_pt -m ,8 --watermark {watermark}"

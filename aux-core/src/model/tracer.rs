@@ -5,7 +5,7 @@ use super::pt::{self, Refusal};
 use super::run::{Run, Space};
 use super::{Config, ConfigError, Hardware, etr};
 use crate::record::Aux;
-use crate::{AuxFlags, Counter, NativeCounter, Producer};
+use crate::{AuxFlags, Counter, Driver, NativeCounter, Producer};
 
 /// Trace hardware and its driver, writing into a ring.
 ///
@@ -141,6 +141,10 @@ impl<'a, C: Counter> Model<'a, C> {
                     self.end_run(len, flags, &mut step);
                     if !flags.contains(AuxFlags::TRUNCATED) {
                         self.begin(&mut step);
+                    } else if self.config.hardware.driver() == Driver::IntelPt {
+                        // Its handler begins again before the kernel gets to disable the event.
+                        self.begin(&mut step);
+                        self.state = State::Stopped;
                     }
                 }
             }

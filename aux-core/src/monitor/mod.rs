@@ -243,15 +243,25 @@ impl Monitor {
         (self.disabled, self.baseline) = (false, None);
     }
 
-    /// Tracing is over and the rings are empty. `untold` is how many dropped records no LOST
-    /// record has told of, if the kernel counts them.
-    pub fn ended(&mut self, head: Position, untold: Option<u64>, report: &mut dyn FnMut(Finding)) {
-        let crowded = matches!(self.hole, Hole::Suspected(GapKind::Restart, _));
-        match untold {
-            Some(count @ 1..) => self.records_lost(count, report),
-            None if crowded => self.records_lost(0, report),
-            _ if crowded => self.hole = Hole::None,
-            _ => {}
+    /// The kernel's own count, read after the last release of records, shows `untold` dropped ones
+    /// that have not been reported. That settles whether a crowded data ring lost any.
+    pub fn records_counted(&mut self, untold: u64, report: &mut dyn FnMut(Finding)) {
+        if untold > 0 {
+            self.records_lost(untold, report);
+        } else if self.is_crowded() {
+            self.hole = Hole::None;
+        }
+    }
+
+    /// Whether the only trouble is a data ring that was so full that it may have dropped records.
+    pub const fn is_crowded(&self) -> bool {
+        matches!(self.hole, Hole::Suspected(GapKind::Restart, _))
+    }
+
+    /// Tracing is over and the rings are empty.
+    pub fn ended(&mut self, head: Position, report: &mut dyn FnMut(Finding)) {
+        if self.is_crowded() {
+            self.records_lost(0, report);
         }
         self.close_hole(head, report);
     }

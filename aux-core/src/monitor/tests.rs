@@ -376,6 +376,7 @@ const PAGES: usize = 7;
 fn every_hole_is_in_one_gap_and_tracing_comes_back() {
     for hardware in [
         Hardware::IntelPt,
+        Hardware::IntelPtSingleEntry,
         Hardware::TrbeFill,
         Hardware::Spe,
         Hardware::Etr,
@@ -405,6 +406,12 @@ fn the_search_finds_what_a_simpler_reader_misses() {
             Hardware::IntelPt,
             true,
             Fault::NoDisable,
+            "tracing did not come back",
+        ),
+        (
+            Hardware::IntelPtSingleEntry,
+            true,
+            Fault::OldTailOnly,
             "tracing did not come back",
         ),
     ] {

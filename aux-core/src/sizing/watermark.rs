@@ -46,6 +46,17 @@ impl Watermark {
         }))
     }
 
+    /// The nearest to this that `driver` works with: at least its [floor](Self::floor), and for PT
+    /// a power of two, since a wakeup inside the head's chunk also makes it discard a lap.
+    pub const fn workable(self, driver: Driver, page: PageSize) -> Self {
+        let floor = Self::floor(driver, page);
+        match driver {
+            _ if self.bytes() < floor.bytes() => floor,
+            Driver::IntelPt => Self::saturating(1_u64.wrapping_shl(self.0.ilog2())),
+            Driver::Trbe | Driver::Etr | Driver::Spe => self,
+        }
+    }
+
     /// A quarter of the ring, and at least a page. In a small ring that may be under the
     /// driver's [floor](Self::floor), and the ring is then too small.
     ///

@@ -53,6 +53,7 @@ impl Oracle {
 
     fn note(&mut self, step: &Step) {
         assert!(!step.would_overwrite);
+        self.pending.extend(std::iter::repeat_n(0, step.padding));
         for record in step.records() {
             let start = record.offset.wrapping_sub(self.read.0) as u32 as usize;
             assert!(start >= self.expected.len(), "records overlap");

@@ -81,7 +81,7 @@ pub fn record(output: &Path, setup: Setup, source: impl FnOnce(&mut Harness)) ->
         source(&mut harness);
         for lane in &mut harness.lanes {
             let head = lane.position;
-            lane.watch(|monitor, report| monitor.ended(head, Some(0), report));
+            lane.watch(|monitor, report| monitor.ended(head, report));
             harness.drain.report(lane);
         }
         Ok(())

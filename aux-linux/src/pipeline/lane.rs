@@ -42,8 +42,9 @@ pub(crate) struct Lane {
     pub renamed: Vec<(u64, u64)>,
     /// The clock of the trace's own timestamps, from which perf takes their top bits.
     pub clock: fn() -> u64,
-    /// Dropped records that a LOST record has told of.
+    /// Dropped records that a LOST record has told of, and those that have been reported.
     pub known_lost: u64,
+    reported_lost: u64,
     /// Whether the kernel has announced a segment that cannot be, and so ruined the head.
     pub head_is_ruined: bool,
     /// Whether such a head has already told that the CPU went offline.
@@ -89,6 +90,7 @@ impl Lane {
             renamed: Vec::new(),
             clock: timestamp_counter,
             known_lost: 0,
+            reported_lost: 0,
             head_is_ruined: false,
             offline_is_reported: false,
             sink: 0,
@@ -127,6 +129,17 @@ impl Lane {
     pub fn gap(&mut self, kind: GapKind, amount: u64) {
         let at = self.position;
         self.watch(|monitor, report| monitor.gap(kind, at, amount, report));
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.monitor.is_crowded()
+    }
+
+    /// The data ring has dropped `total` records in all.
+    pub fn count_lost(&mut self, total: u64) {
+        let untold = total.saturating_sub(self.reported_lost);
+        self.reported_lost += untold;
+        self.watch(|monitor, report| monitor.records_counted(untold, report));
     }
 
     pub fn action(&self) -> Action {
@@ -194,7 +207,9 @@ impl Lane {
             }
             Body::Lost(lost) => {
                 self.known_lost = self.known_lost.saturating_add(lost.lost);
-                self.watch(|monitor, report| monitor.records_lost(lost.lost, report));
+                if self.known_lost > self.reported_lost {
+                    self.count_lost(self.known_lost);
+                }
             }
             Body::AuxOutputHwId(id) => self.note_tracer(id.hw_id, copy, common),
             _ => {}

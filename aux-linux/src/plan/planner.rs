@@ -185,7 +185,7 @@ impl Request {
         let mut notes = self.rounding_notes.clone();
         let given = self.sizes.watermark(aux, &mut notes)?;
         let asked = given.unwrap_or(Watermark::recommended(self.driver, aux));
-        let watermark = asked.max(Watermark::floor(self.driver, self.machine.page));
+        let watermark = asked.workable(self.driver, self.machine.page);
         if let Some(ample) = self
             .ring_of_floors(AMPLE_FLOORS)
             .filter(|ample| aux < *ample)
@@ -197,7 +197,12 @@ impl Request {
         }
         if given.is_some() && watermark != asked && !self.overwrite {
             notes.push(format!(
-                "raising the watermark from {} to {}: under that, this PMU's driver discards trace",
+                "{} the watermark from {} to {}, or this PMU's driver would discard trace",
+                if watermark.bytes() > asked.bytes() {
+                    "raising"
+                } else {
+                    "lowering"
+                },
                 Bytes(asked.bytes().into()),
                 Bytes(watermark.bytes().into())
             ));

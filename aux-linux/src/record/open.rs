@@ -269,7 +269,7 @@ impl Opener<'_> {
             let in_file = Position(slot.lane.file_position().advance(31).0 & !15);
             slot.lane.begin_ring(Position(0), in_file);
         }
-        slot.events.retain(|opened| !opened.cpu_wide);
+        slot.close_cpu_wide();
         let opened = self.open_roles(slot, None, &mut std::iter::empty());
         slot.lane.renamed.clear();
         for opened in slot.events.iter_mut().filter(|opened| opened.cpu_wide) {

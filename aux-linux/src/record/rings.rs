@@ -89,6 +89,10 @@ impl<'d, 'p> RingSet<'d, 'p> {
             }
             return false;
         }
+        if self.slots[index].lane.is_crowded() {
+            self.slots[index].count_lost_records();
+            self.report(index);
+        }
         true
     }
 
@@ -248,7 +252,7 @@ impl<'d, 'p> RingSet<'d, 'p> {
         self.pause()?;
         for index in 0..self.slots.len() {
             let head = self.slots[index].head();
-            (self.slots[index].lane).watch(|monitor, report| monitor.ended(head, Some(0), report));
+            (self.slots[index].lane).watch(|monitor, report| monitor.ended(head, report));
         }
         if let Some(flight) = &mut self.flight {
             flight.snapshot(&mut self.slots, self.drain)?;
@@ -277,10 +281,10 @@ impl<'d, 'p> RingSet<'d, 'p> {
         }
         for index in 0..self.slots.len() {
             let slot = &mut self.slots[index];
-            let (head, untold) = (slot.head(), slot.untold_lost_records());
-            (slot.lane).watch(|monitor, report| monitor.ended(head, untold, report));
-            if let Some(lost @ 1..) = untold {
-                self.tell_perf_of_lost_records(index, lost);
+            let (head, untold) = (slot.head(), slot.count_lost_records());
+            (slot.lane).watch(|monitor, report| monitor.ended(head, report));
+            if untold > 0 {
+                self.tell_perf_of_lost_records(index, untold);
             }
         }
         self.inquest.conclude(&mut self.slots, was_tracing);

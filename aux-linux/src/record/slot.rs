@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
 use aux_core::{Consumer, GapKind, Position, TimeConv};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Result;
 use crate::error::Context;
@@ -25,6 +24,7 @@ pub(super) struct Slot {
     /// The latest reading of how much longer its tasks have run than their trace events.
     shortfall: RangeInclusive<i64>,
     lacks_sideband: bool,
+    lost_by_former_events: u64,
 }
 
 pub(super) enum Mapping {
@@ -53,6 +53,7 @@ impl Slot {
             waiting: false,
             shortfall: 0..=0,
             lacks_sideband: false,
+            lost_by_former_events: 0,
         }
     }
 
@@ -165,21 +166,29 @@ impl Slot {
 
     /// Whether every task that its events follow has exited. This swallows a pending wakeup.
     pub fn tasks_have_exited(&self) -> bool {
-        self.events
-            .iter()
-            .filter(|opened| !opened.cpu_wide)
-            .all(|opened| {
-                let mut fds = [PollFd::new(&opened.event, PollFlags::IN)];
-                poll(&mut fds, Some(&Timespec::default())).is_ok()
-                    && fds[0].revents().contains(PollFlags::HUP)
-            })
+        let mut following = self.events.iter().filter(|opened| !opened.cpu_wide);
+        following.all(|opened| opened.event.tasks_have_exited())
     }
 
-    /// Dropped records that no LOST record has told of, for want of a later record to ride on.
-    /// `None` if the kernel does not count them.
-    pub fn untold_lost_records(&self) -> Option<u64> {
+    /// Asks the kernel how many records it has dropped, which a LOST record tells only when there is
+    /// a later one to ride on. Gives how many none has told of; before Linux 6.0 that is unknown.
+    pub fn count_lost_records(&mut self) -> u64 {
         let counts = self.events.iter().map(|opened| opened.event.counts());
-        let lost: Option<u64> = counts.map(|counts| counts.lost_records).sum();
-        Some(lost?.saturating_sub(self.lane.known_lost))
+        let Some(total) = counts
+            .map(|counts| counts.lost_records)
+            .sum::<Option<u64>>()
+        else {
+            return 0;
+        };
+        let total = total + self.lost_by_former_events;
+        self.lane.count_lost(total);
+        total.saturating_sub(self.lane.known_lost)
+    }
+
+    /// Closes the CPU-wide events.
+    pub fn close_cpu_wide(&mut self) {
+        let closed = self.events.extract_if(.., |opened| opened.cpu_wide);
+        let lost = closed.filter_map(|opened| opened.event.counts().lost_records);
+        self.lost_by_former_events += lost.sum::<u64>();
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::ioctl::{Getter, IntegerSetter, Opcode, ioctl, opcode};
 use zerocopy::IntoBytes;
@@ -64,6 +65,13 @@ impl Event {
                 opened => return opened.inspect(|_| *attr = asked),
             }
         }
+    }
+
+    /// This swallows a pending wakeup. An event with no ring always says so.
+    pub fn tasks_have_exited(&self) -> bool {
+        let mut fds = [PollFd::new(self, PollFlags::IN)];
+        poll(&mut fds, Some(&Timespec::default())).is_ok()
+            && fds[0].revents().contains(PollFlags::HUP)
     }
 
     pub fn enable(&self) -> Result<()> {

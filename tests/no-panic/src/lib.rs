@@ -60,7 +60,7 @@ fn reading() {
         GapKind: is_loss is_certain name;
         Ledger<16>: new log gaps widen count amount losses;
         Monitor: new action announced segment records_lost broken gap;
-        Monitor: disabled enabled ended audit;
+        Monitor: disabled enabled records_counted ended audit;
     }
     black_box(Record::read::<u64> as *const ());
     GapKind::reported_by(black_box(AuxFlags::NONE)).for_each(|kind| _ = black_box(kind));
@@ -77,7 +77,7 @@ fn planning() {
         Rings: new locked_bytes;
         Budget: new default_mlock_kb memlock pinned allowance_bytes spill_bytes;
         Budget: available_bytes check largest_aux;
-        Watermark: saturating floor recommended bytes interrupt_interval;
+        Watermark: saturating floor workable recommended bytes interrupt_interval;
         Slack: new ring_for bytes latency pass_time;
         Hardware: driver;
         Config: new;

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use super::blocks::Format;
-use super::{Output, Recording, machine};
+use super::{AuxRecord, Output, Recording, machine};
 use crate::host;
 
 /// A release of perf on the host.
@@ -103,11 +103,28 @@ impl Recording {
         self.root = None;
     }
 
-    /// The decoded addresses in order, and the decoder's errors.
+    /// The lines of perf's standard error that another way of writing the file could have spared.
+    fn avoidable(&self, warnings: &str) -> Vec<String> {
+        let collided = self.aux_records.iter().any(AuxRecord::collided);
+        let is_unavoidable = |line: &str| {
+            // TRBE's driver flags each interrupt so, and we keep the kernel's records as they are.
+            line.is_empty()
+                || collided
+                    && (line == "Warning:" || line.starts_with("AUX data detected collision"))
+        };
+        warnings
+            .lines()
+            .filter(|line| !is_unavoidable(line))
+            .map(String::from)
+            .collect()
+    }
+
+    /// The decoded addresses in order, and the decoder's errors and warnings.
     #[track_caller]
     pub fn decode(&self, perf: Perf) -> (Vec<Sample>, Vec<String>) {
-        let text = self.script(perf).stdout;
-        let (mut samples, mut errors) = (Vec::new(), Vec::new());
+        let output = self.script(perf);
+        let text = output.stdout;
+        let (mut samples, mut errors) = (Vec::new(), self.avoidable(&output.stderr));
         for line in text.lines() {
             let words: Vec<&str> = line.split_whitespace().collect();
             let tid = words.get(1).and_then(|word| word.parse().ok());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
 use super::qemu::{PATIENCE, Qemu, Reply};
@@ -160,17 +160,23 @@ impl Machine {
 
     /// A clean guest with no trace PMU.
     pub fn bare_guest(self) -> Guest {
-        type Slot = &'static Mutex<Option<Qemu>>;
-        static SLOTS: LazyLock<Mutex<HashMap<Machine, Slot>>> = LazyLock::new(Mutex::default);
-        let new_slot = || &*Box::leak(Box::default());
-        let slot = *SLOTS.lock().unwrap().entry(self).or_insert_with(new_slot);
+        // Most cases want the same kind, and one of it would leave a core idle.
+        type Slots = &'static [Mutex<Option<Qemu>>; 2];
+        static SLOTS: LazyLock<Mutex<HashMap<Machine, Slots>>> = LazyLock::new(Mutex::default);
+        let new_slots = || &*Box::leak(Box::default());
+        let slots = *SLOTS.lock().unwrap().entry(self).or_insert_with(new_slots);
+        let free = slots.iter().find_map(|slot| match slot.try_lock() {
+            Err(TryLockError::WouldBlock) => None,
+            Err(TryLockError::Poisoned(left)) => Some(left.into_inner()),
+            Ok(slot) => Some(slot),
+        });
         let mut guest = Guest {
             machine: self,
             timeout: PATIENCE,
             last_command: String::new(),
             may_warn: false,
             spoiled: false,
-            qemu: slot.lock().unwrap_or_else(PoisonError::into_inner),
+            qemu: free.unwrap_or_else(|| slots[0].lock().unwrap_or_else(PoisonError::into_inner)),
         };
         // A process may outlive its turn, so the reset comes first and not last.
         if guest.qemu.is_none() {

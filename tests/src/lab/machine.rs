@@ -34,7 +34,7 @@ pub enum Cpus {
     Two,
 }
 
-/// A kind of guest. Each is booted once per process.
+/// A kind of guest. A process boots at most two of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Machine(pub Kernel, pub Cpus);
 

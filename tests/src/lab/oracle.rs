@@ -327,6 +327,7 @@ impl Evidence<'_> {
             require!(
                 missing + ticks == 0
                     || self.is_snapshot()
+                    || self.report["size_limit_reached"] == true
                     || is_excused(from.unwrap_or(0), u64::MAX),
                 "{missing} blocks missing and {ticks} ticks untraced, with no gap, after {from:?} on CPU {cpu}"
             );

@@ -1,6 +1,7 @@
 //! `aux-core`'s models beside the kernel's drivers, step by step through seeded random scripts.
 
 use aux_core::model::{Config, Hardware, Model, Step};
+use aux_core::sizing::{PageSize, Watermark};
 use aux_core::{AuxFlags, Consumer, Driver, Ring};
 use aux_tests::lab::Guest;
 use proptest::prelude::Rng;
@@ -51,7 +52,8 @@ impl Script<'_> {
             left -= step.taken;
             steps.push(step);
         }
-        self.push("feed", bytes as u64, &steps);
+        // No more than that: on CPU 0, older kernels forget to disable a truncated event.
+        self.push("feed", (bytes - left) as u64, &steps);
     }
 
     /// Releases up to `bytes`, and leaves the tail at a multiple of `alignment`.
@@ -97,6 +99,7 @@ fn random_script(config: Config, random: &mut TestRng) -> Vec<Expectation> {
 }
 
 /// Loads the hardware with `module`, and tries watermarks that are and are not whole pages.
+/// PT gets only those that it works with: at the others it discards laps, and its model does not.
 pub fn assert_driver_is_as_modelled(
     guest: &mut Guest,
     module: &str,
@@ -115,6 +118,12 @@ pub fn assert_driver_is_as_modelled(
     let ring = PAGES * page;
     let mut truncations = 0;
     for (seed, watermark) in (0..).zip([page / 4, page, ring / 4, ring / 3, ring / 2, ring]) {
+        let watermark = match hardware.driver() {
+            Driver::IntelPt => Watermark::saturating(watermark as u64)
+                .workable(Driver::IntelPt, PageSize::Kib4)
+                .bytes() as usize,
+            _ => watermark,
+        };
         let mut config = Config::new(hardware, page, watermark);
         (config.alignment, config.skid) = (alignment, skid);
         let script = random_script(

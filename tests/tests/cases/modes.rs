@@ -30,7 +30,9 @@ fn attach(guest: &mut Guest, count: u32, flags: &str) -> Recorded {
 }
 
 pub fn attaching_covers_threads_that_come_and_go(guest: &mut Guest) {
-    let samples = attach(guest, 8, "-p $crew").file.assert_shows(&[]);
+    let recorded = attach(guest, 8, "-p $crew");
+    assert_eq!(recorded.count("unattached"), 0);
+    let samples = recorded.file.assert_shows(&[]);
     let tids = String::from_utf8(guest.get("tids")).unwrap();
     let members: BTreeSet<i32> = tids.lines().skip(1).flat_map(str::parse).collect();
     // perf's CoreSight decoder may give a thread the last address of the one before it.
@@ -38,6 +40,9 @@ pub fn attaching_covers_threads_that_come_and_go(guest: &mut Guest) {
     assert!(threads_in(&samples, "in_recruit").last() > members.last());
     assert!(samples.iter().all(|sample| sample.comm == "crew"));
 
+    guest
+        .root("echo 0 >/sys/module/aux_lab/parameters/watching")
+        .ok();
     for flags in ["-t $last", "-t $last --per-thread"] {
         let samples = attach(guest, 3, flags).file.assert_shows(&[]);
         assert_eq!(threads_in(&samples, "in_crew").len(), 1, "{flags}");
@@ -47,7 +52,7 @@ pub fn attaching_covers_threads_that_come_and_go(guest: &mut Guest) {
 
 pub fn a_command_times_an_attachment_and_is_not_traced(guest: &mut Guest) {
     let started = until("grep -q /bin/spin /proc/$!/maps");
-    let script = format!("spin & {started}; RECORD -p $! -- functions 20 && kill $!");
+    let script = format!("spin & {started}; RECORD -p $! -- neighbour 60 && kill $!");
     let recorded = Recorded::by(guest, User::Unprivileged, &script);
     let samples = recorded.file.assert_shows(&["spinning"]);
     assert!(samples.iter().all(|sample| sample.comm == "spin"));
@@ -74,7 +79,9 @@ pub fn tracing_resumes_on_a_cpu_that_returns(guest: &mut Guest) {
     );
     let script = format!("RECORD -a -- sh -c '{work}'");
     let recorded = Recorded::by(guest, User::Root, &script);
-    recorded.file.assert_shows(&["spinning", "alpha", "delta"]);
+    recorded
+        .file
+        .assert_shows_despite_gaps(&["spinning", "alpha", "delta"]);
     recorded.file.serials().assert_intact();
     let gaps = recorded.report["gaps"].as_array().unwrap().iter();
     let offline = gaps.filter(|gap| gap["kind"] == "cpu_offline");

@@ -21,7 +21,9 @@ pub fn attr_differences([ours, perfs]: &[Recording; 2]) -> Vec<String> {
         fields.extend(perfs);
         for field in fields.keys() {
             let [ours, perfs] = [ours, perfs].map(|attr| attr.get(field).unwrap_or(&0));
-            if ours != perfs {
+            // We also read how long each event has run, to find stops that no record tells of.
+            let time_running = if *field == "read_format" { 2 } else { 0 };
+            if *ours != perfs | time_running {
                 differences.push(format!("{event} {field} {ours:#x} {perfs:#x}"));
             }
         }

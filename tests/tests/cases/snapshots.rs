@@ -48,9 +48,9 @@ pub fn snapshots_are_taken_on_request(guest: &mut Guest) {
     let samples = recorded.file.assert_shows(&["alpha", "delta", "in_thread"]);
     assert!(samples.iter().all(|sample| sample.symbol != "spinning"));
 
-    let script = "RECORD -Se8K -m,1M --per-thread -- functions 20";
+    let script = "RECORD -Se32K -m,1M --per-thread -- functions 20";
     let recorded = Recorded::by(guest, User::Unprivileged, script);
-    assert_eq!(recorded.number("trace_bytes"), 8192);
+    assert_eq!(recorded.number("trace_bytes"), 32 << 10);
     let samples = recorded.file.assert_shows(&["delta"]);
     assert!(samples.iter().all(|sample| sample.symbol != "alpha"));
 }

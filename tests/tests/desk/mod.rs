@@ -109,7 +109,13 @@ impl Desk {
         let report = self.json(&format!("inspect {file}"));
         assert!(count("AUXTRACE events:") > 0, "{stats}");
         assert_eq!(report["chunks"], count("AUXTRACE events:"), "{stats}");
-        assert_eq!(report["aux_records"], count("AUX events:"), "{stats}");
+        let marks = self.perf(&format!("script --itrace=e -D -i {file}"));
+        let marks = marks.matches(" size: 0 flags: 0x8000").count() as u64;
+        assert_eq!(
+            report["aux_records"],
+            count("AUX events:") - marks,
+            "{stats}"
+        );
         report
     }
 

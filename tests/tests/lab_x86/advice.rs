@@ -1,7 +1,9 @@
 //! What `record` sets up, refuses and advises on the kernel's PT driver.
 
+use aux_tests::lab::User;
+
 use crate::COUNTED;
-use crate::cases::until;
+use crate::cases::{Recorded, until};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
@@ -45,15 +47,16 @@ fn with_no_tsc_conversion_per_cpu_trace_is_refused_with_a_line_that_works() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
-fn a_watermark_under_a_page_loses_no_lap() {
-    let mut guest = COUNTED.guest("");
-    let output = guest
-        .root("aux-linux record --strict -m,64K --watermark 1K -- spin 200")
-        .ok();
-    let recording = guest.recording("perf.data");
-    recording.serials().assert_intact();
-    assert!(recording.trace_bytes() > 4 * (64 << 10));
-    output.says(&["raising the watermark from 1 KiB to 4 KiB"]);
+fn a_watermark_under_a_page_or_inside_a_chunk_loses_no_lap() {
+    for (watermark, note) in [
+        ("1K", "raising the watermark from 1 KiB to 4 KiB"),
+        ("20K", "lowering the watermark from 20 KiB to 16 KiB"),
+    ] {
+        let script = format!("RECORD --strict -m,64K --watermark {watermark} -- spin 200");
+        let (recorded, output) = Recorded::unjudged(&mut COUNTED.guest(""), User::Root, &script, 0);
+        assert!(recorded.assert_lossless().file.trace_bytes() > 4 * (64 << 10));
+        output.says(&[note]);
+    }
 }
 
 #[test]

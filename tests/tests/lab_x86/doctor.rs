@@ -36,6 +36,7 @@ fn a_healthy_machine_gets_a_line_that_works() {
         assert!(found["trials"][0]["trace_bytes"].as_u64() > Some(0));
         let line = table.lines().last().unwrap().trim();
         assert_eq!(found["command"], line);
+        guest.load("");
         guest.user(line).ok();
         guest.recording("perf.data").serials().assert_intact();
 

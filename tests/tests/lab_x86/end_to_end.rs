@@ -52,7 +52,7 @@ fn perf_decodes_the_command_and_its_child() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn perf_decodes_a_per_thread_recording() {
-    everywhere("rate=500000", |guest, user| {
+    everywhere("rate=500000 watching=0", |guest, user| {
         let script = "RECORD -e intel_pt//u --per-thread -- parent 4";
         let recorded = Recorded::by(guest, user, script);
         let samples = recorded.file.assert_shows(&["before_child", "after_child"]);
@@ -121,10 +121,14 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
                 ("-e intel_pt//u", &["0 aux_watermark 0x100000 0x8000"]),
                 (terms, &[]),
             ],
+            // Without -a perf 6.1 records every task's switches, and we only those of our own.
             // Our records of kernel patches name their CPU, as all others do.
             User::Root => [
-                ("-e intel_pt//u", &[]),
-                ("-e intel_pt// -m 1M,1M", &["3 sample_type 0x10087 0x10007"]),
+                ("-e intel_pt//u -a", &[]),
+                (
+                    "-e intel_pt// -a -m 1M,1M",
+                    &["3 sample_type 0x10087 0x10007"],
+                ),
             ],
         };
         // perf is slow to start in a guest, and the second lines do not depend on its CPUs.

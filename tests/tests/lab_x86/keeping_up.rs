@@ -89,7 +89,7 @@ fn lost_sideband_and_partial_segments_are_counted_apart() {
             (recorded.count("partial"), recorded.count("truncated")),
             (1, 0)
         );
-        recorded.file.assert_shows(&["delta"]);
+        recorded.file.assert_shows_despite_gaps(&["delta"]);
     }
 }
 

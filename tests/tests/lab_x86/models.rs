@@ -9,12 +9,8 @@ fn on_each_kernel(module: &str, hardware: Hardware, skids: [usize; 2]) {
     for machine in [COUNTED, NEW_COUNTED, OLD_COUNTED] {
         let mut guest = machine.bare_guest();
         for skid in skids {
-            assert_driver_is_as_modelled(
-                &mut guest,
-                &format!("{module} skid={skid}"),
-                hardware,
-                skid,
-            );
+            let module = format!("{module} skid={skid}");
+            assert_driver_is_as_modelled(&mut guest, &module, hardware, skid);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Attaching, whole CPUs, control, filters and the lines of perf's manual.
 
-use aux_tests::lab::User;
+use aux_tests::lab::{Perf, User};
 
 use crate::cases::{Recorded, modes};
 use crate::{COUNTED, NEW_COUNTED, NEW_TWO_CPUS, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};
@@ -50,7 +50,23 @@ fn kernel_trace_has_the_kernels_symbols_and_modules() {
     let command = format!("aux-linux record -e intel_pt//k --bundle symbols -- {read}");
     guest.root(&command).ok();
     let recording = guest.bundled_recording("perf.data", "symbols");
-    recording.assert_shows(&["chacha_permute"]);
+    recording.assert_shows_in(Perf::Old, &["chacha_permute"]);
+    // perf 7.3 takes the host's symbols over those in any cache, unless it is told the file.
+    let folder = tempfile::tempdir().unwrap();
+    let symbols = folder.path().join("kallsyms");
+    guest.root("cp symbols/?kernel.kallsyms?/*/kallsyms .").ok();
+    std::fs::write(&symbols, guest.get("kallsyms")).unwrap();
+    let script = format!(
+        "script --itrace=b -F ip,sym --kallsyms {}",
+        symbols.display()
+    );
+    assert!(
+        recording
+            .run_perf(Perf::Newest, &script)
+            .ok()
+            .stdout
+            .contains("chacha_permute")
+    );
     let mappings = recording.perf("script --itrace=e --show-mmap-events");
     assert!(mappings.contains("[aux_lab]"), "{mappings}");
 }
@@ -82,11 +98,10 @@ fn a_filter_on_overlayfs_gets_a_warning() {
         mkdir lower other merged; cp /bin/functions lower; \
         mount -t overlay -o lowerdir=lower:other none merged && \
         aux-linux record --filter 'filter beta @ merged/functions' merged/functions 2";
-    let mut guest = OLD_COUNTED.guest("");
-    guest
-        .root(script)
-        .ok()
-        .says(&["overlayfs", "older kernels"]);
+    for (machine, status) in [(OLD_COUNTED, 125), (COUNTED, 0)] {
+        let output = machine.guest("").root(script);
+        output.exits(status).says(&["overlayfs", "older kernels"]);
+    }
 }
 
 /// Each form of `perf record` in perf-intel-pt(1), with our workload in place of its own.

@@ -53,8 +53,9 @@ fn a_stopped_reader_gets_one_ring_and_the_rest_is_counted() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn faults_can_be_forced() {
-    let mut guest = COUNTED.guest("vmx_at=1000 burst_at=10000");
-    let recording = record(&mut guest, "--per-thread -m,64K -e intel_pt//u -- spin 20");
+    let mut guest = COUNTED.guest("vmx_at=1000");
+    let line = "--per-thread -m,64K -e intel_pt//u -- spin 20";
+    let recording = record(&mut guest, line);
     let first = recording.aux_records.iter().find(|r| r.flags != 0).unwrap();
     assert_eq!(first.flags & 4, 4, "{first:?} is not partial");
     let cut = recording.aux_records.iter().find(|r| r.truncated());

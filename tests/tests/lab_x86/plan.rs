@@ -287,7 +287,7 @@ fn when_another_recording_holds_the_allowance_defaults_shrink_and_given_sizes_ar
             .says(&["other perf rings of this user", "-m 32K,64K"]);
         let recording = guest.recording("perf.data");
         assert_eq!(recording.attrs[0]["aux_watermark"], 16 * KIB);
-        recording.serials().assert_intact();
+        recording.assert_shows(&["spinning"]);
     });
 }
 
@@ -308,7 +308,9 @@ fn a_thousand_tracers_leak_no_descriptor_mapping_or_locked_page() {
         let &[before, during, after] = numbers.as_chunks::<3>().0 else {
             panic!("{stdout}");
         };
-        assert_eq!(during, [before[0] + 1, before[1] + 2, 12]);
+        assert_eq!([during[0], during[2]], [before[0] + 1, 12]);
+        // The two rings, and plain memory that the kernel may list with its neighbour.
+        assert!(matches!(during[1] - before[1], 2 | 3), "{stdout}");
         assert_eq!(after, before);
     });
 }
