@@ -69,10 +69,10 @@ impl Mark {
 }
 
 /// Has perf warn of a loss that no record of the kernel's tells it of. PARTIAL would make it ask
-/// about KVM guests.
+/// about KVM guests. A cut is left out, as perf finds no hole in the trace that is left.
 fn flags_for_perf(kind: GapKind) -> AuxFlags {
-    let told = [GapKind::Truncated, GapKind::Partial, GapKind::LostRecords];
-    match kind.is_loss() && !told.contains(&kind) {
+    use GapKind::*;
+    match kind.is_loss() && !matches!(kind, Truncated | Partial | LostRecords | Cut) {
         true => AuxFlags::TRUNCATED,
         false => AuxFlags::NONE,
     }

@@ -100,11 +100,11 @@ impl Evidence<'_> {
             self.after.errors == self.before.errors,
             "a driver misused the hardware"
         );
-        self.gaps_are_real(gaps)?;
         // A replayed capture has no blocks.
         if self.after.blocks() > 0 {
             self.blocks_are_accounted_for(gaps)?;
         }
+        self.gaps_are_real(gaps)?;
         for (cpu, calm) in self
             .calm
             .iter()

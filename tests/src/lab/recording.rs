@@ -194,14 +194,6 @@ impl Recording {
         Some(number(record, record.len() - 8 * words, 8))
     }
 
-    /// Another reading of the same file.
-    pub fn reopened(&self) -> Self {
-        Self::new(
-            std::fs::read(self.path()).unwrap(),
-            self.root.clone().unwrap(),
-        )
-    }
-
     /// The file, which lasts as long as this value.
     pub fn path(&self) -> &Path {
         self.file.path()

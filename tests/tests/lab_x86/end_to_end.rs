@@ -122,13 +122,9 @@ fn attributes_and_auxtrace_info_are_those_of_perf() {
                 (terms, &[]),
             ],
             // Without -a perf 6.1 records every task's switches, and we only those of our own.
-            // Our records of kernel patches name their CPU, as all others do.
             User::Root => [
                 ("-e intel_pt//u -a", &[]),
-                (
-                    "-e intel_pt// -a -m 1M,1M",
-                    &["3 sample_type 0x10087 0x10007"],
-                ),
+                ("-e intel_pt// -a -m 1M,1M", &[]),
             ],
         };
         // perf is slow to start in a guest, and the second lines do not depend on its CPUs.

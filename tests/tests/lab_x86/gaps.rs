@@ -82,11 +82,6 @@ fn threads_that_each_start_the_next_are_caught_or_said_to_be_missing() {
         let (recorded, _) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
         let [calm, later] = ["calm", "later"].map(|name| saved_counters(&mut guest, name));
         guest.user("rm later").ok();
-        eprintln!(
-            "XX {} {}",
-            later.untraced() - calm.untraced(),
-            later.traced() - calm.traced()
-        );
         if !kinds(&recorded.report, "gaps").contains(&"unattached") {
             assert_eq!(later.untraced(), calm.untraced());
             assert!(later.traced() > calm.traced());
@@ -166,7 +161,7 @@ fn a_recording_that_was_killed_is_never_whole_even_after_repair() {
         }
         guest
             .recording("cut.repaired")
-            .assert_shows_despite_gaps(&["alpha", "delta"]);
+            .assert_shows(&["alpha", "delta"]);
     }
 }
 

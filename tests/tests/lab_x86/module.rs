@@ -58,6 +58,9 @@ fn faults_can_be_forced() {
     let recording = record(&mut guest, line);
     let first = recording.aux_records.iter().find(|r| r.flags != 0).unwrap();
     assert_eq!(first.flags & 4, 4, "{first:?} is not partial");
+
+    guest.load("burst_at=10000");
+    let recording = record(&mut guest, line);
     let cut = recording.aux_records.iter().find(|r| r.truncated());
     assert_eq!(cut.map(|r| r.position + r.size), Some(64 << 10));
 

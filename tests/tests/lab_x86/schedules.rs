@@ -50,31 +50,11 @@ fn the_oracle_catches_a_dropped_gap() {
         assert_eq!(evidence.judge(), Ok(()));
         let gaps = evidence.agreed_gaps().unwrap();
         assert!(gaps.len() >= 2, "{gaps:?}");
-        let mut unflagged = evidence.file.reopened();
-        unflagged
-            .aux_records
-            .iter_mut()
-            .for_each(|record| record.flags = 0);
-        let blind = Evidence {
-            file: &unflagged,
-            ..evidence
-        };
         for dropped in gaps.iter().filter(|gap| gap.kind == "truncated") {
             let others: Vec<_> = gaps.iter().filter(|gap| *gap != dropped).cloned().collect();
-            assert!(
-                evidence
-                    .judge_gaps(&others)
-                    .unwrap_err()
-                    .starts_with("no gap holds")
-            );
+            let why = evidence.judge_gaps(&others).unwrap_err();
+            assert!(why.contains("ticks untraced, with no gap"), "{why}");
         }
-        // With no word from the kernel either, the hardware's own count gives it away.
-        assert!(
-            blind
-                .judge_gaps(&[])
-                .unwrap_err()
-                .contains("ticks untraced, with no gap")
-        );
 
         let mut report = evidence.report.clone();
         report["losses"] = (gaps.len() - 1).into();
