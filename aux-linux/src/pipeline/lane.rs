@@ -19,6 +19,8 @@ pub(crate) struct Common {
     pub latest_time: u64,
     /// The id and the CPU of the first AUX_OUTPUT_HW_ID record.
     first_tracer: Option<(u64, u32)>,
+    /// The bytes that AUX records have told of. The rest of a ring's are the driver's padding.
+    pub announced_bytes: u64,
 }
 
 pub(crate) struct Lane {
@@ -202,6 +204,7 @@ impl Lane {
         match record.body() {
             Body::Aux(aux) => {
                 self.note_trace(aux, copy);
+                common.announced_bytes += aux.size;
                 [self.stamp.pid, self.stamp.tid] = task.unwrap_or([self.stamp.pid, self.stamp.tid]);
                 self.stamp.time = time;
             }

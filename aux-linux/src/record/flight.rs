@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use aux_core::monitor::Finding;
 use aux_core::record::{Aux, Body, Header};
 use aux_core::snapshot::Rule;
-use aux_core::{Driver, GapKind, Position};
+use aux_core::{AuxFlags, Driver, GapKind, Position};
 use zerocopy::IntoBytes;
 
 use super::history::{ProcessHistory, RingHistory, is_local, records};
@@ -112,7 +112,7 @@ impl Flight {
                 true
             }
             &mut Finding::Gap(kind, _, amount) => {
-                if kind == GapKind::Collision || gaps.last() != Some(&(kind, amount)) {
+                if kind != GapKind::Collision && gaps.last() != Some(&(kind, amount)) {
                     gaps.push((kind, amount));
                 }
                 false
@@ -152,11 +152,10 @@ impl Flight {
                     stretch.records = clipped(&stretch.records, start);
                 }
                 drain.write_records(&stretch.records);
+                lane.findings.extend(collisions(&stretch.records));
                 for (kind, amount) in stretch.gaps {
-                    lane.findings.push(Finding::Gap(kind, start, amount));
-                    let placed = kind != GapKind::Collision;
                     lane.findings
-                        .extend(placed.then_some(Finding::Reaches(end)));
+                        .extend([Finding::Gap(kind, start, amount), Finding::Reaches(end)]);
                 }
             }
             drain.report(lane);
@@ -224,4 +223,13 @@ fn clipped(history: &[u8], start: Position) -> Vec<u8> {
         }
     }
     kept
+}
+
+fn collisions(history: &[u8]) -> impl Iterator<Item = Finding> {
+    records(history).filter_map(|record| match record.body() {
+        Body::Aux(aux) if aux.flags.contains(AuxFlags::COLLISION) => {
+            Some(Finding::Gap(GapKind::Collision, Position(aux.offset), 0))
+        }
+        _ => None,
+    })
 }

@@ -49,17 +49,22 @@ impl Gauge {
         files?.try_into().ok().map(Self)
     }
 
+    fn size(&self) -> Option<u64> {
+        let [_, _, _, words, ..] = &self.0;
+        read(words)?.checked_mul(4).filter(|&size| size > 0)
+    }
+
     fn size_if_used(&self) -> Option<u64> {
-        let [_, mode, _, words, _, newest, _] = &self.0;
-        (read(mode)? == CIRCULAR && read(newest)? != 0).then_some(read(words)?.checked_mul(4)?)
+        let [_, mode, _, _, _, newest, _] = &self.0;
+        (read(mode)? == CIRCULAR && read(newest)? != 0).then_some(self.size()?)
     }
 
     fn level(&self) -> Option<Level> {
-        let [control, mode, status, words, oldest, newest, bus] = &self.0;
+        let [control, mode, status, _, oldest, newest, bus] = &self.0;
         if read(control)? & CAPTURING == 0 || read(mode)? != CIRCULAR {
             return Some(Level::Idle);
         }
-        let size = read(words)?.checked_mul(4)?;
+        let size = self.size()?;
         Some(if read(status)? & WRAPPED != 0 {
             Level::Holds(size, size)
         } else if read(bus)? & SCATTERED != 0 {
@@ -79,6 +84,8 @@ pub(super) struct Flusher {
     room: u64,
     /// The size of the smallest sink that has been seen in use.
     sink_bytes: Option<u64>,
+    /// That of the smallest there is. On a single CPU, none is in use while we look.
+    smallest: u64,
     /// The highest lately, in bytes a second.
     rate: f64,
     /// When we last looked, what had then been drained, and what the sink held.
@@ -95,11 +102,11 @@ impl Flusher {
         let devices = fs::read_dir(Sysfs::root().path().join("bus/coresight/devices"));
         let devices = devices.into_iter().flatten().flatten();
         let now = Instant::now();
+        let gauges = Vec::from_iter(devices.filter_map(|entry| Gauge::open(&entry.path())));
         Self {
             interval,
-            gauges: devices
-                .filter_map(|entry| Gauge::open(&entry.path()))
-                .collect(),
+            smallest: gauges.iter().filter_map(Gauge::size).min().unwrap_or(room),
+            gauges,
             room,
             sink_bytes: None,
             rate: 0.0,
@@ -155,7 +162,7 @@ impl Flusher {
 
     /// Sets the time of the next look.
     pub fn rest(&mut self) {
-        let quarter = self.capacity() as f64 / 4.0;
+        let quarter = self.sink_bytes.unwrap_or(self.smallest).min(self.room) as f64 / 4.0;
         let cautious = (3.0 * quarter / FAST_RATE).clamp(IDLE_WAIT, LONGEST_WAIT);
         let wait = cautious.min((quarter / self.rate).max(BUSY_WAIT));
         self.due = Some(Instant::now() + self.interval.unwrap_or(Duration::from_secs_f64(wait)));

@@ -21,6 +21,10 @@ use crate::sys::signal::{Signals, stop_thread};
 /// How long to wait for a stop that should come, before acting as if it had.
 pub(super) const WATCHDOG: Duration = Duration::from_millis(5);
 
+/// Holding is futile if so many wakeups in a row bring less than this part of trace to their padding.
+const WAKEUPS_PER_REVIEW: u32 = 32;
+const LEAST_SHARE: u64 = 8;
+
 /// Whether the kernel sends an event's signal on every wakeup, and not only for samples.
 /// The probe is a wakeup from renaming this thread to its own name.
 pub(crate) fn kernel_can_hold() -> bool {
@@ -52,9 +56,13 @@ pub(super) struct Hold {
     group: Pid,
     /// Whether each wakeup stops the group. Otherwise we do, which can be too late.
     pub by_kernel: bool,
+    /// Whether it ever did.
+    pub was_armed: bool,
     /// When the group was stopped, or was due to be.
     since: Option<Instant>,
     stop_seen: bool,
+    /// The wakeups since the last review, and the bytes that had then been announced and drained.
+    reviewed: (u32, u64, u64),
     pub total: Duration,
     /// The first traced process found outside the group.
     pub escaped: Option<u32>,
@@ -70,8 +78,10 @@ impl Hold {
             group: workload.pid,
             _guardian: workload.guard()?,
             by_kernel: kernel_can_hold(),
+            was_armed: false,
             since: None,
             stop_seen: false,
+            reviewed: (0, 0, 0),
             total: Duration::ZERO,
             escaped: None,
             terminal: None,
@@ -87,8 +97,33 @@ impl Hold {
                 .signal_on_wakeup(group, libc::SIGSTOP)
                 .context("have the kernel hold the command")?;
         }
+        self.was_armed = self.by_kernel;
         self.lend_terminal();
         Ok(())
+    }
+
+    /// Call it at each wakeup. TRBE's workarounds pad a page or two at each start, which in a small
+    /// ring wakes us, and so stops the command, before that has done anything. Then the kernel
+    /// is told to stop it no more, and this is true.
+    pub fn gives_up(&mut self, slots: &[Slot], announced: u64, drained: u64) -> Result<bool> {
+        self.reviewed.0 += 1;
+        if !self.by_kernel || self.reviewed.0 < WAKEUPS_PER_REVIEW {
+            return Ok(false);
+        }
+        let (_, announced_then, drained_then) =
+            std::mem::replace(&mut self.reviewed, (0, announced, drained));
+        if announced - announced_then >= (drained - drained_then) / LEAST_SHARE {
+            return Ok(false);
+        }
+        for opened in slots.iter().flat_map(|slot| &slot.events) {
+            opened
+                .event
+                .signal_no_more()
+                .context("stop holding the command")?;
+        }
+        self.by_kernel = false;
+        self.resume();
+        Ok(true)
     }
 
     /// Only the foreground group may read the terminal, so the command's must become it.

@@ -312,8 +312,8 @@ pub(super) fn no_start_works(snapshots: bool) -> Error {
          stop the other recording that uses it, or choose another sink with @",
     );
     if snapshots {
-        message += ". A TRBE that writes out of range (Cortex-A710, Cortex-X2, Neoverse N2) does \
-                    this too once its ring is full, as the kernel cannot wrap it: record without -S";
+        message += ". A TRBE with the errata of Cortex-A710, Cortex-X2 or Neoverse N2 does this \
+                    too, as the kernel cannot keep its ring circling: record without -S";
     }
     Error::new(ErrorKind::Busy, message)
 }

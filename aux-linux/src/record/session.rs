@@ -181,7 +181,14 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
     fn on_wakeup(&mut self, slot: usize) -> Result<()> {
         self.rings.service(slot)?;
         if let Some(hold) = &mut self.around.hold {
-            hold.woken(self.rings.slots[slot].lane.stamp);
+            let (slots, drain) = (&self.rings.slots, &self.rings.drain);
+            hold.woken(slots[slot].lane.stamp);
+            if hold.gives_up(slots, drain.common.announced_bytes, drain.trace_bytes())? {
+                (self.around.options.tell)(
+                    "the driver's padding alone fills this ring, so holding the command at each \
+                     wakeup gets nowhere; from here --lossless covers only slow storage. Use a larger ring",
+                );
+            }
         }
         Ok(())
     }
@@ -333,7 +340,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
                 hold.check_member(slot.lane.stamp.pid);
             }
             // For a stop that came after the watchdog, and that we could not see.
-            if hold.by_kernel && !self.rings.is_pressed() {
+            if hold.was_armed && !self.rings.is_pressed() {
                 hold.resume();
             }
         }

@@ -129,6 +129,10 @@ impl Event {
         }
         Ok(())
     }
+
+    pub fn signal_no_more(&self) -> Result<()> {
+        rustix::fs::fcntl_setfl(self, rustix::fs::OFlags::empty())
+    }
 }
 
 impl AsFd for Event {

@@ -105,18 +105,21 @@ impl Recording {
 
     /// The lines of perf's standard error that another way of writing the file could have spared.
     fn avoidable(&self, warnings: &str) -> Vec<String> {
-        let collided = self.aux_records.iter().any(AuxRecord::collided);
-        let is_unavoidable = |line: &str| {
+        let mut unavoidable = vec![
+            "Warning:",
+            // These are of the host's build of perf, and of hardware that names no task.
+            "unwind: target platform=arm64 is not supported",
+            "Arm SPE CONTEXT packets not found",
+            "Matching of TIDs to SPE events could be inaccurate",
+        ];
+        if self.aux_records.iter().any(AuxRecord::collided) {
             // TRBE's driver flags each interrupt so, and we keep the kernel's records as they are.
-            line.is_empty()
-                || collided
-                    && (line == "Warning:" || line.starts_with("AUX data detected collision"))
+            unavoidable.push("AUX data detected collision");
+        }
+        let is_news = |line: &&str| {
+            !line.is_empty() && !unavoidable.iter().any(|known| line.starts_with(known))
         };
-        warnings
-            .lines()
-            .filter(|line| !is_unavoidable(line))
-            .map(String::from)
-            .collect()
+        warnings.lines().filter(is_news).map(String::from).collect()
     }
 
     /// The decoded addresses in order, and the decoder's errors and warnings.

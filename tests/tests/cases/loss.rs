@@ -36,7 +36,7 @@ pub fn a_late_reader_reports_its_loss(guest: &mut Guest, ring: &str) {
     let (recorded, output) = Recorded::unjudged(guest, User::Unprivileged, &script, 123);
     output.says(&["to lose less: a larger ring", "to lose less: --lossless"]);
     recorded.assert_accounted();
-    recorded.file.assert_shows_despite_gaps(&["delta"]);
+    recorded.file.assert_shows_despite_gaps(&["alpha"]);
     let counters = guest.counters();
     assert!(recorded.file.truncations() > 0 && counters.untraced() > 0);
     let gaps = recorded.report["gaps"].as_array().unwrap();

@@ -79,10 +79,14 @@ pub fn tracing_resumes_on_a_cpu_that_returns(guest: &mut Guest) {
     );
     let script = format!("RECORD -a -- sh -c '{work}'");
     let recorded = Recorded::by(guest, User::Root, &script);
-    recorded
-        .file
-        .assert_shows_despite_gaps(&["spinning", "alpha", "delta"]);
-    recorded.file.serials().assert_intact();
+    recorded.file.assert_shows_despite_gaps(&["alpha", "delta"]);
+    // Arm's drivers lose what they had not announced as the CPU left.
+    if !guest.machine.0.is_arm() {
+        recorded
+            .assert_accounted()
+            .file
+            .assert_shows_despite_gaps(&["spinning"]);
+    }
     let gaps = recorded.report["gaps"].as_array().unwrap().iter();
     let offline = gaps.filter(|gap| gap["kind"] == "cpu_offline");
     assert_eq!(offline.map(|gap| &gap["cpu"]).collect::<Vec<_>>(), [1]);

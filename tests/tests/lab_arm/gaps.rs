@@ -140,10 +140,15 @@ fn a_trbe_with_errata_is_held_without_a_flood_of_padding() {
 
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
-fn a_trbe_with_errata_keeps_circling_or_is_named() {
-    let mut guest = COUNTED.guest("sink=trbe spe=0 errata=3 rate=20000000");
-    let output = guest.user("aux-linux record -Se -m,128K -- functions 100");
-    output
-        .exits(125)
-        .says(&["writes out of range", "record without -S"]);
+fn a_trbe_with_errata_is_named_when_its_ring_cannot_circle() {
+    let mut guest = COUNTED.bare_guest();
+    // The workaround for the first erratum warns of each start that it refuses.
+    guest.allow_warnings();
+    for errata in 1..=3 {
+        guest.load(&format!("sink=trbe spe=0 errata={errata} rate=20000000"));
+        let output = guest.user("aux-linux record -Se -m,128K -- functions 300");
+        output
+            .exits(125)
+            .says(&["TRBE with the errata", "record without -S"]);
+    }
 }

@@ -108,8 +108,10 @@ fn a_cpu_without_a_sink_cannot_map_or_is_silent() {
     let mut guest = TWO_CPUS.guest("sink=trbe no_trbe=2");
     let refused = guest.root("perf record --no-bpf-event -e cs_etm//u -- true");
     refused.says(&["failed to mmap with 12"]);
-    let on_cpu_1 = format!("taskset 2 {PERF} --per-thread -e cs_etm//u -- spin 5");
-    guest.root(&on_cpu_1).ok();
-    assert!(guest.recording("perf.data").chunks.is_empty());
+    let on_cpu_1 = "taskset 2 aux-linux record --per-thread -e cs_etm//u -- spin 5";
+    guest
+        .root(on_cpu_1)
+        .exits(125)
+        .says(&["no trace arrived", "no path to a sink"]);
     assert!(guest.counters().untraced() > 0);
 }

@@ -35,7 +35,8 @@ fn our_killed_coresight_recording_decodes_after_repair() {
     for event in CORESIGHT {
         let mut guest = COUNTED.guest("");
         let (_, repaired) = kill_and_repair(&mut guest, &format!("{OURS} -e {event}"));
-        repaired.assert_shows(FUNCTIONS);
+        // perf names the trace that was announced and not yet stored.
+        repaired.assert_shows_despite_gaps(FUNCTIONS);
         repaired.serials().assert_intact();
     }
 }

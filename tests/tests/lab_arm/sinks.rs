@@ -18,7 +18,7 @@ fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
         let recorded = Recorded::by(&mut guest, User::Unprivileged, &script);
         recorded.assert_accounted();
         assert_eq!(recorded.number("losses"), recorded.count("flush_pause"));
-        assert!(recorded.count("flush_pause") > 10);
+        assert_eq!(recorded.count("flush_pause") > 10, machine == TWO_CPUS);
         let counters = guest.counters();
         assert_eq!(counters.truncations, 0);
         assert!(counters.written > 3_000_000, "{counters:?}");
@@ -37,8 +37,8 @@ fn an_etr_under_a_task_that_never_yields_misses_only_the_reported_pauses() {
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_flush_interval_that_is_too_long_is_named() {
     let mut guest = COUNTED.guest("sink=etr rate=8000000");
-    let command = "aux-linux record --strict -m,64K -- spin 150";
-    let words = ["truncated", "flush pause", "a shorter --flush-interval"];
+    let command = "aux-linux record --strict --flush-interval 100ms -m,64K -- spin 150";
+    let words = ["truncation", "a shorter --flush-interval"];
     guest.user(command).exits(123).says(&words);
 }
 
