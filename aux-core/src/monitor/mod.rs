@@ -126,6 +126,11 @@ impl Monitor {
         }
     }
 
+    /// Whether the last few starts all ended at once, with no trace.
+    pub const fn is_refused(&self) -> bool {
+        self.futile_restarts >= EAGER_RESTARTS
+    }
+
     /// The end of the last segment that a record told of.
     pub const fn announced(&self) -> Position {
         self.announced

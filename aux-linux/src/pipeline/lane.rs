@@ -133,6 +133,10 @@ impl Lane {
         self.watch(|monitor, report| monitor.gap(kind, at, amount, report));
     }
 
+    pub fn is_refused(&self) -> bool {
+        self.monitor.is_refused()
+    }
+
     pub fn is_crowded(&self) -> bool {
         self.monitor.is_crowded()
     }

@@ -156,7 +156,8 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         }
         let finished = (hotplug.report_absences(&mut rings))
             .and(rings.finish())
-            .and_then(|()| final_snapshot(&around, &mut rings));
+            .and_then(|()| final_snapshot(&around, &mut rings))
+            .and_then(|()| rings.require_starts());
         notes.append(&mut rings.inquest.notes);
         hardware.real_time = priority.is_real_time();
         hardware.staging_filled = rings.staging_filled;

@@ -292,6 +292,14 @@ impl<'d, 'p> RingSet<'d, 'p> {
         Ok(())
     }
 
+    /// An error if the recording ended while no start worked.
+    pub fn require_starts(&self) -> Result<()> {
+        match self.slots.iter().any(|slot| slot.lane.is_refused()) {
+            true => Err(no_start_works(self.flight.is_some())),
+            false => Ok(()),
+        }
+    }
+
     /// Writes the record that the kernel would have, given another to write after it.
     fn tell_perf_of_lost_records(&mut self, index: usize, lost: u64) {
         let (lane, time) = (&self.slots[index].lane, self.drain.common.latest_time);

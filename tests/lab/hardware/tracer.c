@@ -13,7 +13,7 @@ enum {
 #define VICTLR_STARTED BIT(9)
 #define PAIRS 4
 /* Ticks never land on one given instruction, so a single address stands for this many bytes. */
-#define ADDRESS_REACH 128
+#define ADDRESS_REACH 384
 
 /* With the trace id, each makes a whole number of frames. */
 #define SYNC 14

@@ -60,7 +60,7 @@ fn reading() {
         GapKind: is_loss is_certain name;
         Ledger<16>: new log gaps widen count amount losses;
         Monitor: new action announced segment records_lost broken gap;
-        Monitor: disabled enabled records_counted ended audit;
+        Monitor: disabled enabled records_counted is_crowded is_refused ended audit;
     }
     black_box(Record::read::<u64> as *const ());
     GapKind::reported_by(black_box(AuxFlags::NONE)).for_each(|kind| _ = black_box(kind));

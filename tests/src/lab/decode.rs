@@ -111,15 +111,22 @@ impl Recording {
             "unwind: target platform=arm64 is not supported",
             "Arm SPE CONTEXT packets not found",
             "Matching of TIDs to SPE events could be inaccurate",
+            // The host has no image of the guests' kernel, nor their recorder among their files.
+            "CS ETM Trace: Missing DSO",
+            "              Enable CONFIG_PROC_KCORE",
         ];
         if self.aux_records.iter().any(AuxRecord::collided) {
             // TRBE's driver flags each interrupt so, and we keep the kernel's records as they are.
             unavoidable.push("AUX data detected collision");
         }
-        let is_news = |line: &&str| {
-            !line.is_empty() && !unavoidable.iter().any(|known| line.starts_with(known))
+        let lacks_image = |line: &str| {
+            line.ends_with(" in [kernel.kallsyms]") || line.ends_with(" in /bin/aux-linux")
         };
-        warnings.lines().filter(is_news).map(String::from).collect()
+        let is_known = |line: &str| unavoidable.iter().any(|known| line.starts_with(known));
+        let news = warnings
+            .lines()
+            .filter(|line| !line.is_empty() && !is_known(line) && !lacks_image(line));
+        news.map(String::from).collect()
     }
 
     /// The decoded addresses in order, and the decoder's errors and warnings.

@@ -28,7 +28,9 @@ fn perf_decodes_each_producer_from_the_file_and_the_bundle_alone() {
         for event in [TRBE, timed, "arm_spe_0/load_filter/"] {
             guest.load("rate=500000");
             let (command, functions) = workload_for(event);
-            let per_cpu = bundled(&mut guest, &format!("-e {event} -- {command}"));
+            // Or else parent and child may race at the shared sink.
+            let alone = if event == timed { "--lossless" } else { "" };
+            let per_cpu = bundled(&mut guest, &format!("-e {event} {alone} -- {command}"));
             per_cpu.assert_shows(functions);
             per_cpu.serials().assert_intact();
 
@@ -60,7 +62,8 @@ fn mixed_cores_and_other_trace_ids_decode() {
         ("first_trace_id=3", TRBE),
     ] {
         let mut guest = TWO_CPUS.guest(module);
-        bundled(&mut guest, &format!("-e {event} -- {work}")).assert_shows(&["spinning", "beta"]);
+        bundled(&mut guest, &format!("-e {event} -a -- {work}"))
+            .assert_shows(&["spinning", "beta"]);
     }
 }
 

@@ -72,7 +72,8 @@ fn perf_decodes_a_killed_spe_recording() {
     guest
         .user(&format!("aux-linux record -e arm_spe_0//u -- {command}"))
         .exits(137);
+    // The newest perf misses the features, which only a finished or repaired file has.
     guest
         .recording("perf.data")
-        .assert_shows(&["alpha", "delta"]);
+        .assert_shows_despite_gaps(&["alpha", "delta"]);
 }

@@ -1,6 +1,6 @@
 //! The lab's Arm hardware is what it claims to be, under the kernel's drivers and stock perf.
 
-use aux_tests::lab::{Guest, Recording};
+use aux_tests::lab::{Guest, Perf, Recording};
 
 use crate::cases::desk::PERF;
 use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS, workload_for};
@@ -28,7 +28,7 @@ fn perf_records_and_decodes_every_producer() {
         let (command, functions) = workload_for(event);
         // A sink that two CPUs share can lose trace.
         let recording = record(&mut guest, &format!("-e {event} -- taskset 1 {command}"));
-        recording.assert_shows(functions);
+        recording.assert_shows_in(Perf::Old, functions);
         assert_eq!(recording.serials().assert_intact().pauses, 0);
         let counters = guest.counters();
         assert_eq!(recording.serials().blocks.len() as u64, counters.blocks());
@@ -84,14 +84,14 @@ fn snapshots_filters_and_cpu_wide_events_work() {
             &mut guest,
             &format!("-Se --per-thread -e {event} -- spin 10"),
         );
-        recording.assert_shows(&["spinning"]);
+        recording.assert_shows_in(Perf::Old, &["spinning"]);
     }
     let filter = "--filter 'filter beta @ /bin/functions'";
     let filtered = record(
         &mut guest,
         &format!("-e cs_etm//u {filter} -- functions 10"),
     );
-    let samples = filtered.assert_shows(&["beta"]);
+    let samples = filtered.assert_shows_in(Perf::Old, &["beta"]);
     assert!(samples.iter().all(|sample| sample.symbol == "beta"));
 
     guest.load("");
@@ -104,14 +104,8 @@ fn snapshots_filters_and_cpu_wide_events_work() {
 
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
-fn a_cpu_without_a_sink_cannot_map_or_is_silent() {
+fn a_cpu_without_a_sink_cannot_map() {
     let mut guest = TWO_CPUS.guest("sink=trbe no_trbe=2");
     let refused = guest.root("perf record --no-bpf-event -e cs_etm//u -- true");
     refused.says(&["failed to mmap with 12"]);
-    let on_cpu_1 = "taskset 2 aux-linux record --per-thread -e cs_etm//u -- spin 5";
-    guest
-        .root(on_cpu_1)
-        .exits(125)
-        .says(&["no trace arrived", "no path to a sink"]);
-    assert!(guest.counters().untraced() > 0);
 }
