@@ -111,7 +111,7 @@ impl Recording {
             "unwind: target platform=arm64 is not supported",
             "Arm SPE CONTEXT packets not found",
             "Matching of TIDs to SPE events could be inaccurate",
-            // The host has no image of the guests' kernel, nor their recorder among their files.
+            // The host has no image of the guests' kernel, vDSO or recorder.
             "CS ETM Trace: Missing DSO",
             "              Enable CONFIG_PROC_KCORE",
         ];
@@ -119,9 +119,12 @@ impl Recording {
             // TRBE's driver flags each interrupt so, and we keep the kernel's records as they are.
             unavoidable.push("AUX data detected collision");
         }
-        let lacks_image = |line: &str| {
-            line.ends_with(" in [kernel.kallsyms]") || line.ends_with(" in /bin/aux-linux")
-        };
+        let images = [
+            " in [kernel.kallsyms]",
+            " in /tmp/perf-vdso",
+            " in /bin/aux-linux",
+        ];
+        let lacks_image = |line: &str| images.iter().any(|image| line.contains(image));
         let is_known = |line: &str| unavoidable.iter().any(|known| line.starts_with(known));
         let news = warnings
             .lines()

@@ -62,6 +62,9 @@ fn mixed_cores_and_other_trace_ids_decode() {
         ("first_trace_id=3", TRBE),
     ] {
         let mut guest = TWO_CPUS.guest(module);
+        guest
+            .root("echo 0 >/proc/sys/kernel/perf_event_paranoid")
+            .ok();
         bundled(&mut guest, &format!("-e {event} -a -- {work}"))
             .assert_shows(&["spinning", "beta"]);
     }

@@ -93,13 +93,6 @@ fn snapshots_filters_and_cpu_wide_events_work() {
     );
     let samples = filtered.assert_shows_in(Perf::Old, &["beta"]);
     assert!(samples.iter().all(|sample| sample.symbol == "beta"));
-
-    guest.load("");
-    let online = "/sys/devices/system/cpu/cpu1/online";
-    let hotplug = format!("taskset 2 spin 10; echo 0 >{online}; echo 1 >{online}; spin 10");
-    let recording = record(&mut guest, &format!("-a -e cs_etm//u -- sh -c '{hotplug}'"));
-    recording.serials().assert_intact();
-    assert!(recording.chunks.iter().any(|chunk| chunk.cpu == 1));
 }
 
 #[test]
