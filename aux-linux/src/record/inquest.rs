@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use aux_core::GapKind;
 use aux_core::monitor::Finding;
 
-use super::sink_race::Referee;
+use super::sink_race::{LONGEST_STEP_NANOS, Referee};
 use super::slot::Slot;
 use crate::pipeline::clue::{Clue, What};
 
-/// An exiting task stops tracing up to this long before its EXIT record.
-const EXIT_LAG_NANOS: u64 = 2_000_000;
 const MOST_NOTES: usize = 8;
 
 #[derive(Default)]
@@ -44,10 +42,12 @@ impl Inquest {
 
     fn weigh(&mut self, slots: &mut [Slot], horizon: u64, tracing: bool) {
         for (index, slot) in slots.iter_mut().enumerate() {
-            if slot.lane.wanted.sink_users {
-                backdate_exits(&mut slot.lane.clues);
+            for mut clue in slot.lane.clues.drain(..) {
+                if slot.lane.wanted.sink_users && clue.what == What::Exit {
+                    clue.time = earliest_leaving(&self.queue, index, clue.time);
+                }
+                self.queue.push((index, clue));
             }
-            (self.queue).extend(slot.lane.clues.drain(..).map(|clue| (index, clue)));
         }
         self.queue.sort_by_key(|(_, clue)| clue.time);
         let ripe = self.queue.partition_point(|(_, clue)| clue.time <= horizon);
@@ -107,19 +107,13 @@ impl Inquest {
     }
 }
 
-/// Moves each exit of one ring back to the earliest time at which its task may have left the sink.
-fn backdate_exits(clues: &mut [Clue]) {
-    for at in 0..clues.len() {
-        if clues[at].what != What::Exit {
-            continue;
-        }
-        let mut place = at;
-        if at > 0 && matches!(clues[at - 1].what, What::Trace(_)) {
-            place -= 1;
-            clues.swap(place, at);
-        }
-        let floor = place.checked_sub(1).map_or(0, |before| clues[before].time);
-        let time = clues[place].time.saturating_sub(EXIT_LAG_NANOS);
-        clues[place].time = time.min(clues[at].time).max(floor);
-    }
+/// When the task whose exit `ring` recorded at `time` may have begun to leave the sink. Unlike a
+/// switch, an exit is recorded only afterwards, and after the copy.
+fn earliest_leaving(queue: &[(usize, Clue)], ring: usize, time: u64) -> u64 {
+    let its = queue.iter().rev().filter(|(other, _)| *other == ring);
+    let mut earlier = its.map(|(_, clue)| clue).peekable();
+    let copy = earlier.next_if(|clue| matches!(clue.what, What::Trace(_)));
+    let left = copy.map_or(time, |copy| copy.time);
+    let floor = earlier.next().map_or(0, |clue| clue.time);
+    left.saturating_sub(LONGEST_STEP_NANOS).max(floor)
 }

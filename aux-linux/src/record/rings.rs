@@ -196,7 +196,7 @@ impl<'d, 'p> RingSet<'d, 'p> {
         self.resume()?;
         for (slot, head) in self.slots.iter_mut().zip(heads) {
             if paused && slot.has_trace() {
-                (slot.lane).watch(|monitor, report| monitor.gap(GapKind::Pause, head, 0, report));
+                slot.report_pause(GapKind::Pause, head, 0);
             }
         }
         Ok(())
@@ -207,6 +207,7 @@ impl<'d, 'p> RingSet<'d, 'p> {
         let was_tracing = std::mem::take(&mut self.tracing);
         for slot in self.slots.iter_mut().filter(|_| was_tracing) {
             slot.audit();
+            slot.note_pause();
         }
         self.slots.iter_mut().try_for_each(Slot::disable)?;
         self.sweep()?;
@@ -237,7 +238,7 @@ impl<'d, 'p> RingSet<'d, 'p> {
         let traced = self.slots.iter_mut().filter(|slot| ran && slot.has_trace());
         if let Some(slot) = traced.max_by_key(|slot| slot.lane.stamp.time) {
             let nanos = started.elapsed().as_nanos() as u64;
-            slot.lane.gap(GapKind::FlushPause, nanos);
+            slot.report_pause(GapKind::FlushPause, slot.lane.position, nanos);
             self.drain.report(&mut slot.lane);
         }
         Ok(())

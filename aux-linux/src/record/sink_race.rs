@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use crate::pipeline::clue::{Clue, What};
 
 /// No CPU takes this long to come or go.
-const LONGEST_STEP_NANOS: u64 = 100_000_000;
+pub(super) const LONGEST_STEP_NANOS: u64 = 100_000_000;
 
 /// Watches one sink. A switch-in is recorded after its CPU joins and a switch-out before it
 /// leaves, so the sink may have users when the records show none, but never the reverse.
@@ -131,6 +131,18 @@ mod tests {
         let both = [(0, 1, In), (1, 2, In), (0, 1, Out), (1, 2, Out)];
         assert_eq!(races(&both), [4]);
         assert_eq!(races(&[&both[..], &[(0, 1, In), (1, 2, In)]].concat()), [4]);
+    }
+
+    #[test]
+    fn a_whole_visit_during_anothers_copy_is_seen() {
+        let visit = [
+            (0, 1, In),
+            (0, 1, Out),
+            (1, 2, In),
+            (1, 2, Out),
+            (0, 1, Trace(64)),
+        ];
+        assert_eq!(races(&visit), [2]);
     }
 
     #[test]

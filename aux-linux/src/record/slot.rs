@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
+use aux_core::monitor::Finding;
 use aux_core::{Consumer, GapKind, Position, TimeConv};
 
 use crate::Result;
@@ -21,6 +22,8 @@ pub(super) struct Slot {
     pub events: Vec<Opened>,
     /// Whether it is in the queue for room in staging.
     pub waiting: bool,
+    /// The head from before its events were last paused.
+    paused_from: Position,
     /// The latest reading of how much longer its tasks have run than their trace events.
     shortfall: RangeInclusive<i64>,
     lacks_sideband: bool,
@@ -51,6 +54,7 @@ impl Slot {
             mapping: None,
             events: Vec::new(),
             waiting: false,
+            paused_from: Position(0),
             shortfall: 0..=0,
             lacks_sideband: false,
             lost_by_former_events: 0,
@@ -111,6 +115,21 @@ impl Slot {
     pub fn disable(&mut self) -> Result<()> {
         self.lane.watch(|monitor, _| monitor.disabled());
         self.switch(true, false)
+    }
+
+    /// Call it before the first ring's events are paused.
+    pub fn note_pause(&mut self) {
+        self.paused_from = self.head().advance(self.lane.base);
+    }
+
+    /// Reports the pause that has just ended. Tasks left and came back one by one, so it
+    /// reaches to either side of `position`.
+    pub fn report_pause(&mut self, kind: GapKind, position: Position, amount: u64) {
+        let ends = [self.paused_from, self.head().advance(self.lane.base)];
+        (self.lane).watch(|monitor, report| monitor.gap(kind, position, amount, report));
+        let in_file = position.advance(self.lane.base);
+        let others = ends.into_iter().filter(|&end| end != in_file);
+        self.lane.findings.extend(others.map(Finding::Reaches));
     }
 
     /// Tells the monitor that the trace events have been switched on. False if no task can have
