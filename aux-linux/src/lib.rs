@@ -22,11 +22,13 @@ mod cpus;
 #[cfg(feature = "desk")]
 mod desk;
 mod diagnosis;
+mod endings;
 mod error;
 mod filter;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+mod output;
 mod perfdata;
 mod pipeline;
 pub mod plan;

@@ -11,6 +11,7 @@ use crate::plan::{Machine, RingSizes};
 use crate::pmu::{self, Scope, Sysfs};
 use crate::sys::event::Event;
 use crate::sys::mapping::{LazyMemory, Rings};
+use crate::sys::unforked::{Unforked, Witness};
 use crate::{Error, ErrorKind, Result, diagnosis};
 
 /// What follows PT's sync packet to make a PSB+ with tracing off: MODE.Exec and PSBEND.
@@ -31,6 +32,9 @@ const SYNC_END: [u8; 4] = [
 /// A cycle of [`enable`](Self::enable), [`disable`](Self::disable) and [`take`](Self::take)
 /// makes two system calls, and more only after a loss. The ring must hold all the trace between two takes.
 ///
+/// It belongs to the process that opened it. In a forked child its methods fail, a [`Trace`] is
+/// empty, and dropping either is harmless.
+///
 /// ```no_run
 /// use aux_linux::{Tracer, plan::RingSizes};
 ///
@@ -43,7 +47,7 @@ const SYNC_END: [u8; 4] = [
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Tracer {
-    rings: Rings,
+    rings: Unforked<Rings>,
     event: Event,
     notes: Vec<String>,
     thread: Pid,
@@ -62,6 +66,7 @@ pub struct Trace<'t> {
     start: &'t [u8],
     monitor: &'t mut Monitor,
     whole: bool,
+    witness: Witness<'t>,
 }
 
 impl Tracer {
@@ -114,7 +119,7 @@ impl Tracer {
         }
         let head = rings.aux.as_mut().map(|aux| aux.position());
         Ok(Self {
-            rings,
+            rings: Unforked::new(rings).context("reserve memory")?,
             event,
             notes,
             thread: gettid(),
@@ -131,6 +136,7 @@ impl Tracer {
 
     /// Starts tracing, or starts it again after a loss.
     pub fn enable(&mut self) -> Result<()> {
+        self.rings.get().ok_or_else(forked)?;
         if self.monitor.action() != Action::Continue {
             self.restart().context("restart tracing")?;
         }
@@ -141,10 +147,11 @@ impl Tracer {
     /// stopping it while it runs uses up. It is sure to run if its own thread enables it.
     fn restart(&mut self) -> rustix::io::Result<()> {
         self.event.disable()?;
-        let before = self.rings.head();
+        let mut head = || self.rings.get().map(|(rings, _)| rings.head());
+        let before = head();
         self.event.enable()?;
         self.event.disable()?;
-        if gettid() == self.thread || self.rings.head() != before {
+        if gettid() == self.thread || head() != before {
             let head = self.monitor.announced();
             self.monitor.disabled();
             self.monitor.enabled(head, &mut drop);
@@ -154,6 +161,7 @@ impl Tracer {
 
     /// Stops tracing, which makes all the trace so far available.
     pub fn disable(&mut self) -> Result<()> {
+        self.rings.get().ok_or_else(forked)?;
         self.event.disable().context("disable tracing")
     }
 
@@ -169,9 +177,9 @@ impl Tracer {
     /// trace is given up, and the tracer can be used again.
     pub fn take(&mut self) -> Result<Trace<'_>> {
         let invalid = |what: &dyn ToString| Error::new(ErrorKind::InvalidData, what.to_string());
-        let data = &mut self.rings.data.consumer;
-        let aux = self
-            .rings
+        let (rings, witness) = self.rings.get().ok_or_else(forked)?;
+        let data = &mut rings.data.consumer;
+        let aux = rings
             .aux
             .as_mut()
             .ok_or_else(|| invalid(&"the ring has no tail"))?;
@@ -209,8 +217,13 @@ impl Tracer {
             start,
             monitor,
             whole: running && !lost,
+            witness,
         })
     }
+}
+
+fn forked() -> Error {
+    Error::usage("this tracer belongs to the process that opened it; open another after a fork")
 }
 
 fn preamble(driver: Driver, ring_bytes: usize) -> Result<Option<(usize, LazyMemory)>> {
@@ -238,6 +251,9 @@ fn synchronised<'m>([first, second]: [&[u8]; 2], len: usize, memory: &'m mut [u8
 impl Trace<'_> {
     /// The bytes, oldest first, in two pieces.
     pub fn slices(&self) -> [&[u8]; 2] {
+        if self.witness.has_forked() {
+            return [&[]; 2];
+        }
         match (self.start, self.grant.slices()) {
             ([], slices) => slices,
             (start, [last, []] | [_, last]) => [start, last],
@@ -251,18 +267,20 @@ impl Trace<'_> {
 
     /// Whether no trace arrived.
     pub fn is_empty(&self) -> bool {
-        self.grant.is_empty()
+        self.grant.is_empty() || self.witness.has_forked()
     }
 
     /// Whether the ring lost nothing since the last take, and the thread is still there to trace.
     /// A loss inside the CPU shows only in the trace itself.
     pub fn is_whole(&self) -> bool {
-        self.whole
+        self.whole && !self.witness.has_forked()
     }
 }
 
 impl Drop for Trace<'_> {
     fn drop(&mut self) {
-        self.monitor.release_trace(&mut self.grant, usize::MAX);
+        if !self.witness.has_forked() {
+            self.monitor.release_trace(&mut self.grant, usize::MAX);
+        }
     }
 }

@@ -27,9 +27,11 @@ pub fn cargo_build(args: &[&str]) -> PathBuf {
 }
 
 /// The `aux-linux` program, built with overflow checks, and with the features that the tests were.
+/// `AUX_BINARY` names another.
 pub fn binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
-    BINARY.get_or_init(|| cargo_build(&["--workspace", "--bin", "aux-linux"]))
+    let build = || cargo_build(&["--workspace", "--bin", "aux-linux"]);
+    BINARY.get_or_init(|| std::env::var_os("AUX_BINARY").map_or_else(build, PathBuf::from))
 }
 
 /// A command line for the `aux-linux` program.

@@ -1,6 +1,7 @@
 //! Builds perf.data files from the format's description, sharing no code with the product.
 
 use std::collections::HashMap;
+use std::io::Write;
 
 use zerocopy::IntoBytes;
 
@@ -125,6 +126,25 @@ impl Synthetic {
         let position = self.heads.get(&cpu).copied().unwrap_or(0);
         self.announce(cpu, trace.len() as u64, flags)
             .chunk(cpu, position, trace)
+    }
+
+    /// Adds `records` as `perf record -z` would, in records of `kind` that hold up to `piece` bytes.
+    pub fn compressed(&mut self, kind: u32, piece: usize, records: &[u8]) -> &mut Self {
+        let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+        encoder
+            .write_all(records)
+            .and_then(|()| encoder.flush())
+            .unwrap();
+        // perf never ends the frame.
+        for piece in encoder.get_ref().chunks(piece) {
+            let mut body = piece.to_vec();
+            if kind == 83 {
+                body = [(piece.len() as u64).as_bytes(), piece].concat();
+                body.resize(body.len().next_multiple_of(8), 0);
+            }
+            self.records.extend(record(kind, &body));
+        }
+        self
     }
 
     fn attr(&self) -> Vec<u8> {

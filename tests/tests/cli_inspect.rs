@@ -210,8 +210,6 @@ fn every_command_refuses_what_it_cannot_read_and_says_why() {
         ),
         (b"\x28\xb5\x2f\xfd....".to_vec(), "zstd -dc"),
         (patched(0, u64::from_be_bytes(*b"PERFILE2")), "big-endian"),
-        (patched(72, 1 << 27), "-z compression"),
-        (Synthetic::pt().record(81, &[0]).pipe(), "-z compression"),
         (Synthetic::new(&[]).record(68, &[]).file(), "no AUX event"),
         (good[..50].to_vec(), "cut at byte 50"),
         (patched(16, 0), "damaged at byte 16"),
@@ -264,16 +262,33 @@ fn a_closed_output_keeps_the_status() {
 
 #[test]
 fn a_recording_in_each_released_format_opens_whole() {
-    let file = include_bytes!("../fixtures/format-1.data");
-    let desk = Desk::with(file);
-    let report = desk.json("inspect --strict in");
-    assert_eq!(report["trace_bytes"], 13_800);
-    desk.text("extract in -o out");
-    assert!([desk.read("out/cpu0.bin")] == *desk::independent_chunks(file));
-    assert_eq!(
-        desk::kinds(&desk.json("repair in -o repaired"), "changes"),
-        [""; 0]
-    );
+    for (file, trace_bytes, gaps) in [
+        (
+            &include_bytes!("../fixtures/format-1.data")[..],
+            13_800,
+            &[][..],
+        ),
+        (
+            include_bytes!("../fixtures/format-2.data"),
+            4992,
+            &["pause"],
+        ),
+    ] {
+        let desk = Desk::with(file);
+        let report = desk.json("inspect --strict in");
+        assert_eq!(report["trace_bytes"], trace_bytes);
+        assert_eq!(kinds(&report, "gaps"), gaps);
+        desk.text("extract in -o out");
+        let (extracted, stored) = (
+            desk.read("out/cpu0.bin"),
+            desk::independent_chunks(file).concat(),
+        );
+        assert!(stored.starts_with(&extracted) && stored.len() - extracted.len() < 8);
+        assert_eq!(
+            kinds(&desk.json("repair in -o repaired"), "changes"),
+            [""; 0]
+        );
+    }
 }
 
 #[test]

@@ -436,7 +436,10 @@ fn a_program_that_is_rebuilt_as_it_runs_is_listed_and_bundled_as_it_was() {
     let saved = format!("saved/.build-id/{}/{}/elf", &hex[..2], &hex[2..]);
     let saved = folder.path().join(saved);
     let said = record_while_rebuilding(&folder, &["--bundle", "saved"], || saved.exists());
-    assert!(!said.contains("lacks"), "{said}");
+    assert!(
+        !said.contains("lacks") && said.contains("no ring loss"),
+        "{said}"
+    );
     assert!(fs::read(saved).unwrap() == fs::read("/bin/sh").unwrap());
     let ids = listed_ids(&folder);
     assert!(ids.contains(&id) && !ids.contains(&build_id("/bin/true")));

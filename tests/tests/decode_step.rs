@@ -202,6 +202,23 @@ fn a_static_program_that_handles_signals_and_dies_of_one_decodes_as_it_ran() {
 
 #[test]
 #[ignore = "needs stock decoders: .ci/run decode"]
+fn sigtrap_is_ignored_blocked_and_handled_as_it_is_without_us() {
+    let bench = Bench::with("trapper.c", STATIC);
+    for (launcher, ignored) in [(&[][..], 0), (&["env", "--ignore-signal=TRAP"], 1)] {
+        let expected = format!("ignored at first {ignored}, handled 2 and then 3\n");
+        assert_eq!(
+            stdout(&mut bench.command(&[launcher, &["./trapper"]].concat())),
+            expected
+        );
+        let output = bench.run_recorder(launcher, &["--strict"], &["./trapper"]);
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(output.stdout, expected.as_bytes());
+        assert!(bench.decoded_symbols().contains(&"count".into()));
+    }
+}
+
+#[test]
+#[ignore = "needs stock decoders: .ci/run decode"]
 fn timer_signals_neither_add_nor_drop_a_round() {
     let bench = Bench::with("timer.S", BARE);
     let printed = bench.record(&["./timer"], 0).stdout;

@@ -311,7 +311,7 @@ fn a_checkpoint_makes_the_unfinished_file_readable() {
             cpu.trace(5001, AuxFlags::NONE);
             cpu.drain(drain);
             drain.checkpoint();
-            while output.read().chunks.is_empty() {
+            while !output.path().exists() || output.read().chunks.is_empty() {
                 std::thread::sleep(std::time::Duration::from_millis(1));
             }
             assert_eq!(output.read().runs()[0].bytes, cpu.sent);

@@ -31,7 +31,7 @@ fn any_page() -> impl Strategy<Value = PageSize> {
 
 fn any_hardware() -> impl Strategy<Value = Hardware> {
     use Hardware::*;
-    select(&[IntelPt, IntelPtSingleEntry, TrbeFill, TrbeWrap, Spe, Etr][..])
+    select(&[IntelPt, TrbeFill, TrbeWrap, Spe, Etr][..])
 }
 
 /// A ring of 4 KiB pages.

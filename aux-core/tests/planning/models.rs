@@ -131,7 +131,7 @@ proptest! {
 
     #[test]
     fn the_bytes_read_are_the_bytes_taken_across_counter_wraps(
-        hardware in any_hardware(),
+        hardware in prop_oneof![5 => any_hardware(), 1 => Just(Hardware::IntelPtSingleEntry)],
         order in 1..5u32,
         watermark in prop_oneof![(0..3u32).prop_map(|order| PAGE << order), 0..8 * PAGE],
         (alignment_order, skid) in (0..8u32, 0..2 * PAGE),

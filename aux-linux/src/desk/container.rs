@@ -1,11 +1,10 @@
 //! The start of a file or a pipe stream: what it is, and its events.
 
-use aux_core::record::Header;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::events::{ATTR_SIZES, Events, MAX_IDS};
-use super::{Input, damaged, features, unsupported};
-use crate::perfdata::layout::{FileHeader, MAGIC, Section, kind};
+use super::{Input, damaged, unsupported};
+use crate::perfdata::layout::{FileHeader, MAGIC, Section};
 use crate::{Error, ErrorKind, Result};
 
 /// A pipe stream's header: the magic and this number.
@@ -22,14 +21,22 @@ pub(super) enum Container {
     /// They run to the end of the file, whatever size the header gives.
     Unfinished,
     /// They stop at `data_end`, where a table of these features begins.
-    Finished { data_end: u64, features: Vec<u8> },
+    /// The events, which may come last, are described up to `events_end`.
+    Finished {
+        data_end: u64,
+        features: Vec<u8>,
+        events_end: u64,
+    },
 }
 
-/// Reads up to the first record.
+/// Reads up to the first record. A pipe stream's events are among its records.
 pub(super) fn open(input: &mut Input) -> Result<(Container, Events)> {
     check_magic(input.peek(size_of::<u64>())?)?;
     match input.peek_value::<[u64; 2]>()? {
-        Some([_, PIPE_HEADER_SIZE]) => open_pipe(input),
+        Some([_, PIPE_HEADER_SIZE]) => {
+            input.consume(PIPE_HEADER_SIZE as usize);
+            Ok((Container::Pipe, Events::default()))
+        }
         _ => open_file(input),
     }
 }
@@ -55,45 +62,11 @@ fn check_magic(start: &[u8]) -> Result<()> {
     Err(Error::new(ErrorKind::InvalidData, message))
 }
 
-pub(super) fn compressed() -> Error {
-    unsupported(
-        "the file uses perf's -z compression, which is not supported: \
-         record without -z, which never compresses the trace itself",
-    )
-}
-
 /// The error for input that ends before any trace could begin.
 pub(super) fn cut_in_header(input: &Input) -> Error {
     let end = input.position() + input.buffered().len() as u64;
     let message = format!("the file is cut at byte {end}, inside its header, and holds no trace");
     Error::new(ErrorKind::InvalidData, message)
-}
-
-fn open_pipe(input: &mut Input) -> Result<(Container, Events)> {
-    input.consume(PIPE_HEADER_SIZE as usize);
-    let mut events = Events::default();
-    while let Some(header) = input.peek_value::<Header>()?
-        && header.kind == kind::HEADER_ATTR
-    {
-        let (offset, size) = (input.position(), usize::from(header.size));
-        let Some(record) = input.peek(size)?.get(..size) else {
-            return Err(cut_in_header(input));
-        };
-        let body = record.get(size_of::<Header>()..).unwrap_or_default();
-        let attr_size = <[u32; 2]>::read_from_prefix(body).map_or(0, |([_, size], _)| size);
-        let parts = body.split_at_checked(attr_size as usize);
-        let Some((attr, ids)) = parts.filter(|_| ATTR_SIZES.contains(&attr_size.into())) else {
-            let what = format!("a record of {size} bytes claims an attr of {attr_size}");
-            return Err(damaged(offset, what));
-        };
-        events.add(attr, ids)?;
-        input.consume(size);
-    }
-    match input.peek_value::<Header>()? {
-        _ if !events.list.is_empty() => Ok((Container::Pipe, events)),
-        Some(_) => Err(damaged(PIPE_HEADER_SIZE, "the stream names no event")),
-        None => Err(cut_in_header(input)),
-    }
 }
 
 fn open_file(input: &mut Input) -> Result<(Container, Events)> {
@@ -104,18 +77,19 @@ fn open_file(input: &mut Input) -> Result<(Container, Events)> {
     let features: Vec<u8> = (0..=u8::MAX)
         .filter(|&bit| header.features[usize::from(bit / 64)] >> (bit % 64) & 1 != 0)
         .collect();
-    if features.contains(&features::COMPRESSED) {
-        return Err(compressed());
-    }
 
-    let events = read_events(input, &header)?;
+    let (events, events_end) = read_events(input, &header)?;
     if !input.go_to(header.data.offset)? {
         return Err(cut_in_header(input));
     }
     // perf writes the size last; `aux-linux record` writes the feature bits last.
     let container = match header.data.size == 0 || features.is_empty() {
         true => Container::Unfinished,
-        false => Container::Finished { data_end, features },
+        false => Container::Finished {
+            data_end,
+            features,
+            events_end,
+        },
     };
     Ok((container, events))
 }
@@ -155,7 +129,8 @@ fn check_header(header: &FileHeader) -> Result<u64> {
     }
 }
 
-fn read_events(input: &mut Input, header: &FileHeader) -> Result<Events> {
+fn read_events(input: &mut Input, header: &FileHeader) -> Result<(Events, u64)> {
+    let mut last = 0;
     // Ids precede the attrs that point to them, so a stream's start has to be kept.
     let start = match input.is_seekable() {
         true => Vec::new(),
@@ -166,6 +141,7 @@ fn read_events(input: &mut Input, header: &FileHeader) -> Result<Events> {
             let what = format!("a list of {size} bytes is over the limit of {MAX_SECTION}");
             return Err(damaged(described_at, what));
         };
+        last = end.max(last);
         if size == 0 {
             return Ok(Vec::new());
         } else if end <= start.len() as u64 {
@@ -193,5 +169,5 @@ fn read_events(input: &mut Input, header: &FileHeader) -> Result<Events> {
         }
         offset += header.attr_size;
     }
-    Ok(events)
+    Ok((events, last))
 }

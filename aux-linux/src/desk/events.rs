@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use aux_core::record::Record;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{unsupported, words};
+use super::{damaged, unsupported, words};
 use crate::Result;
 use crate::attr::{Attr, sample};
 use crate::perfdata::encode::EventDesc;
@@ -24,6 +24,8 @@ pub(super) struct Events {
     id_count: usize,
     /// The ids of events whose trailer differs from the first event's, with their index.
     differing: HashMap<u64, u16>,
+    /// The ids of events whose samples hold trace, with their index.
+    sampling_trace: HashMap<u64, u16>,
     /// Each id's CPU, kept only if some event's records do not name theirs.
     cpus: HashMap<u64, u32>,
     /// Whether rings follow threads, even if their records name a CPU.
@@ -63,6 +65,11 @@ impl Events {
             let index = self.list.len() as u16;
             self.differing.extend(ids.iter().map(|&id| (id, index)));
         }
+        if attr.sample_type & super::sample::AUX != 0 {
+            let index = self.list.len() as u16;
+            self.sampling_trace
+                .extend(ids.iter().map(|&id| (id, index)));
+        }
         let name = String::new();
         self.list.push(EventDesc { attr, name, ids });
         Ok(())
@@ -84,6 +91,26 @@ impl Events {
                 Err(_) => self.per_thread = true,
             }
         }
+    }
+
+    /// The attr of the event that wrote this sample, if its samples hold trace.
+    pub fn sampling_trace(&self, record: &[u8]) -> Option<&Attr> {
+        let id = super::sample::id(&self.list.first()?.attr, record)?;
+        Some(&self.list[usize::from(*self.sampling_trace.get(&id)?)].attr)
+    }
+
+    /// Adds an event from the body of a HEADER_ATTR record, which is at `offset`.
+    pub fn add_record(&mut self, body: &[u8], offset: u64) -> Result<()> {
+        let attr_size = <[u32; 2]>::read_from_prefix(body).map_or(0, |([_, size], _)| size);
+        let parts = body.split_at_checked(attr_size as usize);
+        let Some((attr, ids)) = parts.filter(|_| ATTR_SIZES.contains(&attr_size.into())) else {
+            let what = format!(
+                "a record of {} bytes claims an attr of {attr_size}",
+                body.len() + 8
+            );
+            return Err(damaged(offset, what));
+        };
+        self.add(attr, ids)
     }
 
     /// The attr of the PMU numbered `pmu_type`.

@@ -1,7 +1,7 @@
 //! Writes each ring's trace as a plain file, with what its decoder needs.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -15,6 +15,7 @@ use super::reader::{Item, PerRing, Recording, segment_end};
 use super::{Flaw, Reader, RingId, opencsd};
 use crate::Result;
 use crate::error::Context;
+use crate::output::PRIVATE;
 use crate::perfdata::layout::feature;
 
 /// The most padding that a chunk can end with.
@@ -140,8 +141,16 @@ fn file_name(ring: RingId) -> String {
 }
 
 /// Creates a file that must not exist, so that no earlier result or input is overwritten.
-pub(crate) fn write_new(path: &Path, text: &str) -> Result<()> {
-    let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+pub(crate) fn create_new(path: &Path) -> io::Result<File> {
+    File::options()
+        .write(true)
+        .mode(PRIVATE)
+        .create_new(true)
+        .open(path)
+}
+
+pub(super) fn write_new(path: &Path, text: &str) -> Result<()> {
+    let written = create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.context(format_args!("write {path:?}"))
 }
 
@@ -201,33 +210,41 @@ fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<(PerRing<Output>, u
     // One file is open at a time, because rings can outnumber descriptors.
     let mut open = None;
     while let Some(item) = reader.next()? {
-        let chunk = match item {
-            Item::Chunk(chunk) => chunk,
+        let ring = match item {
+            Item::Chunk(chunk) => RingId::of(&chunk),
+            Item::Sample(ring, ..) => ring,
             Item::Segment(ring, ..) | Item::Lost(ring, ..) | Item::Found(ring, ..) => {
                 losses += outputs.entry(ring)?.note(&item, reader, &mut room);
                 continue;
             }
             _ => continue,
         };
-        let ring = RingId::of(&chunk);
         let output = outputs.entry(ring)?;
         open.take_if(|(open_ring, _, _)| *open_ring != ring);
         let (_, file, path) = match &mut open {
             Some(open) => open,
             None => {
                 let path = folder.join(file_name(ring));
-                // As private as the recording.
-                let mut options = File::options();
-                let file = options
-                    .write(true)
-                    .mode(0o600)
-                    .create_new(!output.created)
-                    .open(&path);
+                let file = match output.created {
+                    true => File::options().write(true).open(&path),
+                    false => create_new(&path),
+                };
                 output.created = true;
                 open.insert((ring, file.context(format_args!("create {path:?}"))?, path))
             }
         };
 
+        let chunk = match item {
+            Item::Chunk(chunk) => chunk,
+            Item::Sample(_, trace, _) => {
+                let (start, trace) = (output.unpadded_len(None), &reader.record()[trace]);
+                (file.write_all_at(trace, start)).context(format_args!("write {path:?}"))?;
+                output.breaks.begin_run(start, start, &mut room);
+                (output.len, output.last_chunk) = (start + trace.len() as u64, None);
+                continue;
+            }
+            _ => continue,
+        };
         // Our snapshots may begin inside the last, and those bytes are written over.
         let overlap = output.overlap(chunk.offset).filter(|_| reader.is_marked());
         let start = overlap.map_or(output.unpadded_len(Some(chunk.offset)), |len| {

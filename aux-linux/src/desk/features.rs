@@ -49,14 +49,14 @@ impl Features {
         total <= MAX_BYTES
     }
 
-    /// Takes in a HEADER_FEATURE record, and returns its bit. An empty one ends the list.
-    pub fn add_record(&mut self, record: &[u8]) -> Option<u8> {
+    /// Takes in a HEADER_FEATURE record. An empty one ends the list.
+    pub fn add_record(&mut self, record: &[u8]) -> Option<()> {
         let (id, body) = u64::read_from_prefix(&record[size_of::<Header>()..]).ok()?;
         let bit = u8::try_from(id).ok().filter(|_| !body.is_empty())?;
         if bit != feature::AUXTRACE && self.make_room(bit, body.len() as u64) {
             self.bodies.insert(bit, body.to_vec());
         }
-        Some(bit)
+        Some(())
     }
 
     /// Takes in a HEADER_BUILD_ID record. The feature is a run of these.

@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Result;
 use crate::error::Context;
@@ -14,8 +15,26 @@ const CAPACITY: usize = 256 << 10;
 /// What to read after a seek, since another is likely to follow.
 const FIRST_READ: usize = 1 << 10;
 
-trait Source: Read + Seek {}
-impl<T: Read + Seek> Source for T {}
+trait Source: Read + Seek {
+    /// Fills `bytes` from `offset`, and leaves the position alone.
+    fn read_aside(&self, bytes: &mut [u8], offset: u64) -> Option<()>;
+}
+
+impl Source for File {
+    fn read_aside(&self, bytes: &mut [u8], offset: u64) -> Option<()> {
+        self.read_exact_at(bytes, offset).ok()
+    }
+}
+
+#[cfg(any(test, fuzzing))]
+impl Source for io::Cursor<&[u8]> {
+    fn read_aside(&self, bytes: &mut [u8], offset: u64) -> Option<()> {
+        self.get_ref()
+            .get(offset.try_into().ok()?..)?
+            .read_exact(bytes)
+            .ok()
+    }
+}
 
 pub(crate) struct Input<'a> {
     source: Box<dyn Source + 'a>,
@@ -82,6 +101,25 @@ impl<'a> Input<'a> {
     pub(super) fn peek_value<T: FromBytes>(&mut self) -> Result<Option<T>> {
         let bytes = self.peek(size_of::<T>())?;
         Ok(T::read_from_prefix(bytes).ok().map(|(value, _)| value))
+    }
+
+    /// Whether the input is a file that ends at `offset`.
+    pub(super) fn ends_at(&self, offset: u64) -> bool {
+        self.len == Some(offset)
+    }
+
+    /// The value that lies `ahead` bytes on in a file, without moving there.
+    pub(super) fn value_ahead<T: FromBytes + IntoBytes>(&self, ahead: u64) -> Option<T> {
+        let near = usize::try_from(ahead)
+            .ok()
+            .and_then(|ahead| self.buffered().get(ahead..));
+        if let Some((value, _)) = near.and_then(|bytes| T::read_from_prefix(bytes).ok()) {
+            return Some(value);
+        }
+        let mut value = T::new_zeroed();
+        self.source
+            .read_aside(value.as_mut_bytes(), self.position.checked_add(ahead)?)?;
+        Some(value)
     }
 
     fn refill(&mut self, wanted: usize) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Each makes one pass with a [`Reader`], in memory that does not grow with the trace.
 
 mod breaks;
+mod compressed;
 mod container;
 mod coresight;
 mod events;
@@ -14,6 +15,7 @@ mod input;
 mod opencsd;
 mod reader;
 pub(crate) mod repair;
+mod sample;
 pub(crate) mod survey;
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,8 @@
 //! hold any tracer's frames. So each ring gets a snapshot, and they share the devices.
 //! Only numbers from the recording reach these files.
 
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use super::RingId;
@@ -11,11 +13,15 @@ use super::coresight::{CoreSight, Model, Tracer};
 use super::extract::write_new;
 use crate::Result;
 use crate::error::Context;
+use crate::output::PRIVATE_FOLDER;
 
 const DEVICES: &str = "devices";
 
 fn create_folder(path: &Path) -> Result<()> {
-    std::fs::create_dir(path).context(format_args!("create {path:?}"))
+    DirBuilder::new()
+        .mode(PRIVATE_FOLDER)
+        .create(path)
+        .context(format_args!("create {path:?}"))
 }
 
 /// Writes a core and a tracer for each CPU.

@@ -4,18 +4,20 @@
 //! was wrong with it ends up among the [`Recording`]'s flaws.
 
 use std::fmt;
+use std::ops::Range;
 
 use aux_core::GapKind;
 use aux_core::monitor::Finding;
 use aux_core::record::{Aux, AuxFlags, AuxOutputHwId, Body, Header, ItraceStart, Lost, Records};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::compressed::{COMPRESSED, COMPRESSED2, Unpacker};
 use super::container::{self, Container};
 use super::events::{Events, Origin};
 use super::features::{self, Features};
 use super::flaw::{FlawKind, Flaws};
 use super::info::Info;
-use super::{Input, damaged, unsupported, words};
+use super::{Input, damaged, sample, unsupported, words};
 use crate::Result;
 use crate::attr::Attr;
 use crate::perfdata::layout::{Auxtrace, kind};
@@ -23,8 +25,11 @@ use crate::perfdata::mark::Mark;
 
 const HEADER: usize = size_of::<Header>();
 const HEADER_TRACING_DATA: u32 = 66;
-const COMPRESSED: u32 = 81;
-const COMPRESSED2: u32 = 83;
+const SAMPLE: u32 = 9;
+/// No ring is this large.
+const IMPOSSIBLE_CHUNK: u64 = 1 << 43;
+/// A pipe stream's events are described within this many bytes.
+const LONGEST_OPENING: u64 = 64 << 20;
 
 /// The most CPUs or threads with trace that a file may have.
 const MAX_RINGS: usize = 4096;
@@ -80,6 +85,8 @@ impl<T: Default> PerRing<T> {
 pub(super) enum Item {
     /// Trace, which [`Reader::payload`] delivers.
     Chunk(Auxtrace),
+    /// A sample, with trace in this part of its record.
+    Sample(RingId, Range<usize>, Origin),
     /// An AUX record.
     Segment(RingId, Aux, Origin),
     /// Tracing began.
@@ -113,6 +120,7 @@ pub(super) struct Recording {
     /// Whether the flaws may have cost it records or trace.
     pub lacks_data: bool,
     pub awaits_end_mark: bool,
+    pub was_compressed: bool,
 }
 
 impl Recording {
@@ -136,12 +144,20 @@ pub(crate) struct Reader<'a> {
     ended: bool,
     /// The last of our begin and end marks.
     bracket: Option<Mark>,
+    unpacker: Unpacker,
+    /// Whether the last item's record is the unpacker's.
+    unpacked: bool,
+    /// Whether more events may be described: in a pipe stream, until a record needs them.
+    opening: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn open(mut input: Input<'a>) -> Result<Self> {
         let (container, events) = container::open(&mut input)?;
         Ok(Self {
+            opening: matches!(container, Container::Pipe),
+            unpacker: Unpacker::default(),
+            unpacked: false,
             input,
             container,
             events,
@@ -157,6 +173,11 @@ impl<'a> Reader<'a> {
 
     pub(super) fn events(&self) -> &Events {
         &self.events
+    }
+
+    /// Whether [`Self::events`] may still grow.
+    pub(super) fn is_opening(&self) -> bool {
+        self.opening
     }
 
     /// Known from [`Item::Info`] on, and so at every chunk.
@@ -187,7 +208,10 @@ impl<'a> Reader<'a> {
 
     /// The last item's record.
     pub(super) fn record(&self) -> &[u8] {
-        &self.input.buffered()[..self.record_len]
+        match self.unpacked {
+            true => self.unpacker.record(),
+            false => &self.input.buffered()[..self.record_len],
+        }
     }
 
     /// Hands the last chunk's trace to `sink`. False if the file ends inside it.
@@ -213,13 +237,35 @@ impl<'a> Reader<'a> {
 
     pub(super) fn next(&mut self) -> Result<Option<Item>> {
         self.skip_payload()?;
-        while let Some(header) = self.next_header()? {
+        while let Some(header) = self.next_record()? {
             if let Some(item) = self.interpret(header)? {
                 return Ok(Some(item));
             }
             self.skip_payload()?;
         }
         Ok(None)
+    }
+
+    fn next_record(&mut self) -> Result<Option<Header>> {
+        let unpacked = self.unpacker.next().unwrap_or_else(|fault| {
+            (self.flaws).add(FlawKind::Damaged, self.input.position(), 0, fault);
+            None
+        });
+        self.unpacked = unpacked.is_some();
+        let header = match unpacked {
+            None => self.next_header()?,
+            unpacked => unpacked,
+        };
+        let describes = |kind| (kind::HEADER_ATTR..128).contains(&kind) && kind != kind::AUXTRACE;
+        self.opening &= header.is_some_and(|header| describes(header.kind))
+            && self.input.position() < LONGEST_OPENING;
+        if self.opening || !self.events.list.is_empty() {
+            return Ok(header);
+        }
+        Err(match header {
+            Some(_) => damaged(self.input.position(), "the stream names no event"),
+            None => container::cut_in_header(&self.input),
+        })
     }
 
     /// The bytes of data that the header promises from here on.
@@ -252,16 +298,57 @@ impl<'a> Reader<'a> {
                 true => {
                     let payload = payload_len(header, self.input.buffered());
                     let total = payload.saturating_add(size as u64);
-                    if total <= self.room() {
+                    if total > self.room() || payload >= IMPOSSIBLE_CHUNK {
+                        format!("a record of {total} bytes runs past the end of the data")
+                    } else if header.kind == kind::AUXTRACE && self.swallows_a_chunk(total)? {
+                        format!("a chunk of {payload} bytes runs over the next")
+                    } else {
                         (self.record_len, self.payload_len) = (size, payload);
                         return Ok(Some(header));
                     }
-                    format!("a record of {total} bytes runs past the end of the data")
                 }
             };
             self.skip_damage(fault)?;
         }
         Ok(None)
+    }
+
+    /// Whether the chunk that is next in a file must have a wrong size: no record follows its
+    /// `total` bytes, and another chunk starts among them.
+    fn swallows_a_chunk(&mut self, total: u64) -> Result<bool> {
+        let start = self.input.position();
+        let end = start.saturating_add(total);
+        if !self.input.is_seekable()
+            || total == self.room()
+            || self.input.ends_at(end)
+            || self.input.value_ahead(total).is_some_and(is_plausible)
+        {
+            return Ok(false);
+        }
+        self.input.consume(size_of::<Auxtrace>());
+        let found = self.find_chunk()?.0 && self.input.position() < end;
+        self.input.go_to(start)?;
+        self.input.peek(size_of::<Auxtrace>())?;
+        Ok(found)
+    }
+
+    /// Moves on to the next chunk: its fixed header is the one landmark among the records.
+    /// Says whether there is one, and whether it passed only zeros.
+    fn find_chunk(&mut self) -> Result<(bool, bool)> {
+        let mut only_zeros = true;
+        loop {
+            let room = usize::try_from(self.room()).unwrap_or(usize::MAX);
+            let bytes = self.input.peek(HEADER)?;
+            let bytes = &bytes[..room.min(bytes.len())];
+            let landmark = (bytes.windows(HEADER)).position(|at| at == Auxtrace::HEADER.as_bytes());
+            let last = bytes.len() < HEADER;
+            let skipped = landmark.unwrap_or(bytes.len() - if last { 0 } else { HEADER - 1 });
+            only_zeros &= bytes[..skipped].iter().all(|&byte| byte == 0);
+            self.input.consume(skipped);
+            if landmark.is_some() || last {
+                return Ok((landmark.is_some(), only_zeros));
+            }
+        }
     }
 
     fn cut(&mut self, offset: u64, detail: impl Into<String>) {
@@ -271,24 +358,10 @@ impl<'a> Reader<'a> {
         self.ended = true;
     }
 
-    /// Moves on to the next chunk: its fixed header is the one landmark among the records.
     fn skip_damage(&mut self, fault: String) -> Result<()> {
-        let offset = self.input.position();
-        let mut only_zeros = self.input.buffered()[0] == 0;
+        let (offset, first) = (self.input.position(), self.input.buffered()[0]);
         self.input.consume(1);
-        loop {
-            let room = usize::try_from(self.room()).unwrap_or(usize::MAX);
-            let bytes = self.input.peek(HEADER)?;
-            let bytes = &bytes[..room.min(bytes.len())];
-            let landmark = (bytes.windows(HEADER)).position(|at| at == Auxtrace::HEADER.as_bytes());
-            let last = bytes.len() < HEADER;
-            let skipped = landmark.unwrap_or(bytes.len() - if last { 0 } else { HEADER - 1 });
-            only_zeros &= landmark.is_none() && bytes[..skipped].iter().all(|&byte| byte == 0);
-            self.input.consume(skipped);
-            if landmark.is_some() || last {
-                break;
-            }
-        }
+        let only_zeros = self.find_chunk()? == (false, true) && first == 0;
         // A recorder that writes whole blocks leaves zeros after its last record.
         if !(only_zeros && matches!(self.container, Container::Unfinished)) {
             let dropped = self.input.position() - offset;
@@ -299,15 +372,21 @@ impl<'a> Reader<'a> {
 
     /// Returns nothing for a record that only describes the file.
     fn interpret(&mut self, header: Header) -> Result<Option<Item>> {
+        if header.kind == SAMPLE {
+            return Ok(self.sample());
+        }
         let offset = self.input.position();
         let bytes = &self.input.buffered()[..self.record_len];
         match header.kind {
-            COMPRESSED | COMPRESSED2 => return Err(container::compressed()),
-            kind::HEADER_FEATURE => {
-                if self.features.add_record(bytes) == Some(features::COMPRESSED) {
-                    return Err(container::compressed());
+            COMPRESSED | COMPRESSED2 => {
+                if let Err(fault) = self.unpacker.add(header.kind, bytes) {
+                    (self.flaws).add(FlawKind::Damaged, offset, header.size.into(), fault);
                 }
             }
+            kind::HEADER_ATTR if self.opening => {
+                self.events.add_record(&bytes[HEADER..], offset)?
+            }
+            kind::HEADER_FEATURE => _ = self.features.add_record(bytes),
             kind::HEADER_BUILD_ID => self.features.add_build_id(bytes),
             HEADER_TRACING_DATA => self.read_tracing_data()?,
             kind::AUXTRACE_INFO if self.info.is_none() => {
@@ -347,15 +426,35 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    fn ring_of(&self, origin: Origin) -> RingId {
+        match origin.cpu {
+            Some(cpu) if !self.events.per_thread => RingId::Cpu(cpu),
+            _ => RingId::Tid(origin.tid.unwrap_or(-1)),
+        }
+    }
+
+    fn sample(&mut self) -> Option<Item> {
+        let record = self.record();
+        let Some(attr) = self.events.sampling_trace(record) else {
+            return Some(Item::Other(SAMPLE));
+        };
+        match sample::trace(attr, record) {
+            Some((_, trace)) if trace.is_empty() => Some(Item::Other(SAMPLE)),
+            Some((origin, trace)) => Some(Item::Sample(self.ring_of(origin), trace, origin)),
+            None => {
+                let (offset, len) = (self.input.position(), record.len() as u64);
+                let detail = "a sample with trace is not laid out as its event says";
+                self.flaws.add(FlawKind::Damaged, offset, len, detail);
+                None
+            }
+        }
+    }
+
     fn kernel_item(&mut self) -> Option<Item> {
-        let bytes = &self.input.buffered()[..self.record_len];
-        let record = Records::new([bytes, &[]]).next()?.ok()?;
+        let record = Records::new([self.record(), &[]]).next()?.ok()?;
         let source = |body: usize| {
             let origin = self.events.origin(&record, HEADER + body);
-            match origin.cpu {
-                Some(cpu) if !self.events.per_thread => (RingId::Cpu(cpu), origin),
-                _ => (RingId::Tid(origin.tid.unwrap_or(-1)), origin),
-            }
+            (self.ring_of(origin), origin)
         };
         match record.body() {
             Body::Aux(aux) => {
@@ -406,6 +505,10 @@ impl<'a> Reader<'a> {
             ))));
         };
         let (input, flaws) = (&mut self.input, &mut self.flaws);
+        if let dropped @ 1.. = self.unpacker.left_over() {
+            let detail = "the last compressed record is incomplete";
+            flaws.add(FlawKind::Cut, input.position(), dropped, detail);
+        }
         let awaits_end_mark = self.bracket == Some(Mark::Begin);
         let unfinished = matches!(self.container, Container::Unfinished);
         if awaits_end_mark && !unfinished && flaws.0.is_empty() {
@@ -414,8 +517,16 @@ impl<'a> Reader<'a> {
         }
         let lacks_data = !flaws.0.is_empty() || unfinished && self.bracket != Some(Mark::End);
         match &self.container {
-            Container::Finished { features, .. } if !self.ended => {
+            Container::Finished {
+                features,
+                events_end,
+                ..
+            } if !self.ended => {
+                let known = flaws.0.len();
                 self.features.read_table(input, features, flaws)?;
+                if flaws.0.len() == known {
+                    report_surplus(input, *events_end, flaws)?;
+                }
             }
             Container::Unfinished => {
                 let detail = "the recorder was killed, or is still running";
@@ -431,8 +542,24 @@ impl<'a> Reader<'a> {
             flaws: self.flaws,
             lacks_data,
             awaits_end_mark,
+            was_compressed: self.unpacker.was_used(),
         })
     }
+}
+
+/// Reports what follows both the input's position and `end`, unless it is only zeros.
+fn report_surplus(input: &mut Input, end: u64, flaws: &mut Flaws) -> Result<()> {
+    input.go_to(end.max(input.position()))?;
+    let (offset, mut only_zeros) = (input.position(), true);
+    input.pour(u64::MAX, |piece| {
+        only_zeros &= piece.iter().all(|&byte| byte == 0);
+        Ok(())
+    })?;
+    if !only_zeros {
+        let detail = "more follows the end of the recording";
+        flaws.add(FlawKind::Damaged, offset, input.position() - offset, detail);
+    }
+    Ok(())
 }
 
 /// Whether a kernel or a recorder, even a future one, could have written `header`.

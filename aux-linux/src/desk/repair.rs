@@ -37,6 +37,7 @@ const WRITE: &str = "write the repaired file";
 pub(crate) struct Repaired {
     pub pmu: &'static str,
     pub chunks: u64,
+    /// In chunks and in samples.
     pub trace_bytes: u64,
     /// The result's length. The output may hold more, which the caller cuts off.
     pub file_bytes: u64,
@@ -52,15 +53,18 @@ pub(crate) struct Change {
 }
 
 /// Writes the repaired file to `output`, which is empty. A long index waits in `folder`.
+/// `on_trace` is called once the output holds some.
 pub(crate) fn repair(
     mut reader: Reader,
     output: impl Write + Seek,
     folder: &Path,
+    on_trace: impl FnOnce(),
 ) -> Result<Repaired> {
-    let (header, start) = file_start(&reader.events().list);
     let mut rewrite = Rewrite {
         output: BufWriter::with_capacity(OUTPUT_BUFFER, output),
         len: 0,
+        opening: Some(Vec::new()),
+        header: FileHeader::default(),
         chunks: 0,
         trace_bytes: 0,
         last_chunk: None,
@@ -71,11 +75,21 @@ pub(crate) fn repair(
         changes: Vec::new(),
     };
     let mut index = Index::new(folder);
-    rewrite.append(&start)?;
-    while let Some(item) = reader.next()? {
+    let mut on_trace = Some(on_trace);
+    loop {
+        let item = reader.next()?;
+        if !reader.is_opening() {
+            rewrite.begin(&reader)?;
+        }
+        let Some(item) = item else {
+            return rewrite.finish(reader.finish()?, index);
+        };
         rewrite.copy(item, &mut reader, &mut index)?;
+        if let Some(call) = on_trace.take_if(|_| rewrite.trace_bytes > 0) {
+            rewrite.output.flush().context(WRITE)?;
+            call();
+        }
     }
-    rewrite.finish(header, reader.finish()?, index)
 }
 
 /// Repairs `bytes` in memory, read as a file or, unless `seekable`, as a stream.
@@ -87,6 +101,7 @@ pub(crate) fn repair_bytes(bytes: &[u8], seekable: bool) -> Result<(Vec<u8>, Rep
         reader,
         std::io::Cursor::new(&mut output),
         &std::env::temp_dir(),
+        || {},
     )?;
     output.truncate(repaired.file_bytes as usize);
     Ok((output, repaired))
@@ -95,6 +110,9 @@ pub(crate) fn repair_bytes(bytes: &[u8], seekable: bool) -> Result<(Vec<u8>, Rep
 struct Rewrite<W: Write> {
     output: BufWriter<W>,
     len: u64,
+    /// The records that come while more events may be described, which must go before them.
+    opening: Option<Vec<u8>>,
+    header: FileHeader,
     chunks: u64,
     trace_bytes: u64,
     last_chunk: Option<Auxtrace>,
@@ -116,7 +134,23 @@ fn is_readable(record: u32) -> bool {
 impl<W: Write + Seek> Rewrite<W> {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.len += bytes.len() as u64;
-        self.output.write_all(bytes).context(WRITE)
+        match &mut self.opening {
+            Some(opening) => opening.extend(bytes),
+            None => self.output.write_all(bytes).context(WRITE)?,
+        }
+        Ok(())
+    }
+
+    /// Writes the events and the records that waited for them, unless that is done.
+    fn begin(&mut self, reader: &Reader) -> Result<()> {
+        let Some(opening) = self.opening.take() else {
+            return Ok(());
+        };
+        let start;
+        (self.header, start) = file_start(&reader.events().list);
+        (self.len, self.info.0) = (0, self.info.0 + start.len() as u64);
+        self.append(&start)?;
+        self.append(&opening)
     }
 
     fn seek(&mut self, offset: u64) -> Result<()> {
@@ -156,6 +190,10 @@ impl<W: Write + Seek> Rewrite<W> {
                 record[at..][..size_of::<u32>()].fill(0xff);
                 self.cleared_cpus += 1;
                 self.append(&record)
+            }
+            Item::Sample(_, trace, _) => {
+                self.trace_bytes += trace.len() as u64;
+                self.append(reader.record())
             }
             Item::Info => self.copy_info(reader),
             Item::Other(kind) if !is_readable(kind) => {
@@ -208,12 +246,16 @@ impl<W: Write + Seek> Rewrite<W> {
         Ok(())
     }
 
-    fn finish(
-        mut self,
-        mut header: FileHeader,
-        mut recording: Recording,
-        index: Index,
-    ) -> Result<Repaired> {
+    fn finish(mut self, mut recording: Recording, index: Index) -> Result<Repaired> {
+        let mut header = self.header;
+        let says_compressed = recording
+            .features
+            .bodies
+            .remove(&features::COMPRESSED)
+            .is_some();
+        if says_compressed || recording.was_compressed {
+            self.changed("compression", "unpacked the compressed records");
+        }
         self.describe_changes(&recording);
         self.remember_flaws(&recording)?;
         self.complete_features(&mut recording);

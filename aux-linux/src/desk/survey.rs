@@ -49,7 +49,9 @@ pub(crate) struct Survey {
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     pub chunks: u64,
-    /// The sum of the chunks' sizes, padding included.
+    /// The samples that hold trace.
+    pub samples: u64,
+    /// The sum of the chunks' sizes and of the samples' trace, padding included.
     pub trace_bytes: u64,
     pub aux_records: u64,
     /// The sum of the AUX records' sizes.
@@ -164,6 +166,12 @@ impl Survey {
                     }
                     continue;
                 }
+                Item::Sample(id, ref trace, origin) => {
+                    let ring = rings.entry(id)?;
+                    ring.samples += 1;
+                    add(&mut ring.trace_bytes, trace.len() as u64);
+                    (id, origin.time, ring.trace_bytes, trace.len() as u64)
+                }
                 Item::Start(id, origin) => {
                     rings.entry(id)?.running_since = origin.time;
                     continue;
@@ -198,11 +206,12 @@ impl Survey {
 
         let recording = reader.finish()?;
         let info = &recording.info;
-        let snapshot = info.is_snapshot() || seen_flags.contains(AuxFlags::OVERWRITE);
+        let sampled = rings.0.values().any(|ring| ring.samples > 0);
+        let snapshot = !sampled && (info.is_snapshot() || seen_flags.contains(AuxFlags::OVERWRITE));
         for ring in rings.0.values_mut() {
             ring.count_missing_ends();
-            // A snapshot is meant to leave out most of what was traced.
-            if snapshot {
+            // Both are meant to leave out most of what was traced.
+            if snapshot || sampled {
                 ring.missing_bytes = 0;
             }
         }

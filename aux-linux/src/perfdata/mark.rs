@@ -69,10 +69,10 @@ impl Mark {
 }
 
 /// Has perf warn of a loss that no record of the kernel's tells it of. PARTIAL would make it ask
-/// about KVM guests. A cut is left out, as perf finds no hole in the trace that is left.
+/// about KVM guests. A cut and a missing thread leave no hole in the trace that there is.
 fn flags_for_perf(kind: GapKind) -> AuxFlags {
     use GapKind::*;
-    match kind.is_loss() && !matches!(kind, Truncated | Partial | LostRecords | Cut) {
+    match kind.is_loss() && !matches!(kind, Truncated | Partial | LostRecords | Cut | Unattached) {
         true => AuxFlags::TRUNCATED,
         false => AuxFlags::NONE,
     }

@@ -36,6 +36,7 @@ pub(super) struct Catalog<'b> {
     pub binaries: Option<&'b Binaries<'b>>,
     pub hardware_ids: Vec<(u32, u64)>,
     pub flow: FlowSearch,
+    has_trace: bool,
 }
 
 impl<'b> Catalog<'b> {
@@ -60,11 +61,17 @@ impl<'b> Catalog<'b> {
             discarded: None,
             binaries,
             hardware_ids: Vec::new(),
+            has_trace: false,
             flow: match description.metadata.promises_flow() {
                 true => FlowSearch::START,
                 false => FlowSearch::Ended,
             },
         }
+    }
+
+    /// Whether the output has trace, and more of it than PT's packets for each start.
+    pub fn has_trace(&self) -> bool {
+        self.has_trace
     }
 
     /// The bytes from here on do not reach the output.
@@ -156,6 +163,7 @@ impl<'b> Catalog<'b> {
             self.index.iter_mut().for_each(|index| index.push(offset));
             self.chunks += 1;
             self.trace_bytes += chunk.size;
+            self.has_trace |= self.flow == FlowSearch::Ended;
         }
     }
 }

@@ -76,7 +76,7 @@ pub fn record(output: &Path, setup: Setup, source: impl FnOnce(&mut Harness)) ->
     let lanes = (0..setup.lanes)
         .map(|cpu| Lane::new(cpu, Some(cpu), -1, Driver::IntelPt, attr, EVENT_ID))
         .collect();
-    let stored = super::run(&settings, description, |drain| {
+    let stored = super::run(&settings, description, None, |drain| {
         let mut harness = Harness { drain, lanes };
         source(&mut harness);
         for lane in &mut harness.lanes {

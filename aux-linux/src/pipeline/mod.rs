@@ -11,13 +11,12 @@ mod flow;
 #[cfg(feature = "unstable-harness")]
 pub mod harness;
 mod lane;
-mod output;
 mod progress;
 mod staging;
 mod storage;
 mod writer;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
@@ -25,18 +24,18 @@ use std::time::Duration;
 use aux_core::{Gap, GapKind, Ledger, Position};
 pub(crate) use drain::Drain;
 pub(crate) use lane::Lane;
-pub(crate) use output::{await_reader, is_standard_output};
 #[cfg(feature = "cli")]
 pub(crate) use {progress::Progress, storage::Io};
 
 use self::binaries::Binaries;
 use self::catalog::Catalog;
 use self::drain::{LAST_MARKS_ROOM, LISTED_GAPS};
-use self::output::Output;
 use self::storage::Storage;
 use self::writer::Writer;
 use crate::attr::flag;
+use crate::endings::Endings;
 use crate::error::Context;
+use crate::output::{self, Kept, Output, Stream};
 use crate::perfdata::description::Description;
 use crate::perfdata::encode::file_start;
 use crate::perfdata::index::Index;
@@ -62,7 +61,7 @@ pub(crate) struct Settings {
     pub sync: bool,
     pub build_ids: bool,
     pub bundle: Option<PathBuf>,
-    /// Whether a file with no trace is kept, in place of an earlier recording.
+    /// Whether a file with no trace is kept, where it displaces nothing.
     pub keep_if_empty: bool,
     pub progress: Option<progress::Show>,
 }
@@ -101,6 +100,10 @@ impl Settings {
 /// What reached the output.
 #[derive(Debug)]
 pub(crate) struct Stored {
+    /// `None` for a stream, for a file with no trace that was dropped, and for one that was moved.
+    pub path: Option<PathBuf>,
+    /// Whether it had no trace, and was dropped.
+    pub dropped: bool,
     pub file_bytes: u64,
     /// The sum of the chunks' sizes, padding included.
     pub trace_bytes: u64,
@@ -117,11 +120,12 @@ pub(crate) struct Stored {
 
 /// Opens the output, lets `source` feed a [`Drain`], and completes the output.
 ///
-/// If `source` fails before any trace was stored, so does this, and an earlier recording is
-/// put back. A later failure is in [`Stored::failure`].
+/// If `source` fails before any trace was stored, so does this. A later failure is in
+/// [`Stored::failure`]. `endings` can end the wait for a stream's reader.
 pub(crate) fn run(
     settings: &Settings,
     mut description: Description,
+    endings: Option<&Endings>,
     source: impl FnOnce(&mut Drain) -> Result<()>,
 ) -> Result<Stored> {
     let (mut memory, sideband_bytes) = staging_memory(settings.checked_staging()?)?;
@@ -139,12 +143,23 @@ pub(crate) fn run(
         )));
     }
     if let Some(bundle) = &settings.bundle {
-        let made = std::fs::create_dir_all(bundle.join(".build-id"));
+        let made = output::create_private_folder(&bundle.join(".build-id"));
         made.map_err(|cause| Error::usage(format!("cannot make the bundle {bundle:?}: {cause}")))?;
     }
 
-    let output = Output::create(&settings.output)?;
-    let folder = output.path.as_deref().and_then(Path::parent);
+    let write_failed = format_args!("write to {:?}", settings.output);
+    let stream = Stream::open(&settings.output)?;
+    let (mut output, file) = match &stream {
+        Some(stream) => (None, stream.file.try_clone()),
+        None => {
+            let output = Output::create(&settings.output)?;
+            let file = output.file();
+            (Some(output), file)
+        }
+    };
+    let file = file.context(write_failed)?;
+    let folder = output.as_ref().map(|output| output.folder().to_owned());
+    let folder = folder.as_deref();
     let start = [
         if folder.is_some() {
             file_start
@@ -157,7 +172,7 @@ pub(crate) fn run(
     let binaries = Binaries::new(settings.bundle.as_deref());
     let binaries = settings.build_ids.then_some(&binaries);
     let mut writer = Writer {
-        storage: Storage::new(&output.file, folder.is_some(), settings.io),
+        storage: Storage::new(&file, folder.is_some(), settings.io, endings),
         catalog: Catalog::new(
             &description,
             start.len() as u64,
@@ -169,18 +184,11 @@ pub(crate) fn run(
         sync: settings.sync,
         failure: None,
     };
-    let write_failed = format_args!("write to {:?}", settings.output);
     let begun = writer
         .storage
         .reserve(least)
         .and_then(|()| writer.storage.write_cached(&start));
-    begun
-        .context(write_failed)
-        .inspect_err(|_| output.discard())?;
-    if let Some(folder) = folder.filter(|_| settings.sync) {
-        // The file's name must survive a power cut too.
-        let _ = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
-    }
+    begun.context(write_failed)?;
 
     let counters = progress::Counters::default();
     let (mut inlet, outlet) = staging::split(
@@ -198,16 +206,20 @@ pub(crate) fn run(
                 .name(name.into())
                 .stack_size(256 << 10)
         };
-        // Deleting a large file takes longer than staging lasts.
-        let output = &output;
-        let delete_displaced = move || {
-            if let Some(file) = output.take_displaced() {
-                let _ = helper("aux-delete").spawn_scoped(scope, || drop(file));
+        let output = &mut output;
+        let publish = move || {
+            // Deleting a large file takes longer than staging lasts.
+            if let Some(displaced) = output.as_mut().and_then(Output::publish) {
+                let _ = helper("aux-delete").spawn_scoped(scope, || drop(displaced));
+            }
+            if let Some(folder) = folder.filter(|_| settings.sync) {
+                // The file's name must survive a power cut too.
+                let _ = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
             }
         };
         let writer = &mut writer;
         let writing = helper("aux-writer").spawn_scoped(scope, move || {
-            writer.run(outlet, delete_displaced);
+            writer.run(outlet, publish);
             binaries.inspect(|binaries| binaries.close());
         });
         inlet.writer = Some(writing.context("start the writer")?.thread().clone());
@@ -238,19 +250,22 @@ pub(crate) fn run(
         Ok((result, duration, drain.close()))
     });
     let (failure, duration, (mut ledger, size_limit_reached)) = match drained {
-        Ok((Err(error), ..)) | Err(error) if writer.catalog.chunks == 0 => {
-            output.discard();
-            return Err(error);
-        }
+        Ok((Err(error), ..)) | Err(error) if writer.catalog.chunks == 0 => return Err(error),
         drained => drained.map(|(result, duration, closed)| (result.err(), duration, closed))?,
     };
 
     description.facts.hardware_ids = std::mem::take(&mut writer.catalog.hardware_ids);
-    let (build_ids, notes) = keep_binaries(settings, &description, &writer);
+    let (build_ids, mut notes) = keep_binaries(settings, &description, &writer);
     let finished = writer.finish(&description, build_ids);
-    if writer.catalog.chunks == 0 && !settings.keep_if_empty {
-        output.discard();
-    }
+    let has_trace = writer.catalog.has_trace();
+    let (kept, unkept) = match output {
+        Some(output) if has_trace => output
+            .finish()
+            .map_or_else(|error| (Kept::default(), Some(error)), |kept| (kept, None)),
+        Some(output) if settings.keep_if_empty => (output.finish_empty(), None),
+        _ => (Kept::default(), None),
+    };
+    notes.extend(kept.note);
     if let Some((chunk, bytes)) = writer.catalog.discarded {
         let gap = Gap::new(
             GapKind::WriteFailed,
@@ -267,6 +282,8 @@ pub(crate) fn run(
         .context(write_failed)
         .err();
     Ok(Stored {
+        dropped: folder.is_some() && !has_trace && kept.path.is_none(),
+        path: kept.path,
         file_bytes,
         trace_bytes: writer.catalog.trace_bytes,
         chunks: writer.catalog.chunks,
@@ -274,7 +291,7 @@ pub(crate) fn run(
         ledger,
         duration,
         size_limit_reached,
-        failure: failure.or(write_failure),
+        failure: unkept.or(failure).or(write_failure),
         notes,
     })
 }

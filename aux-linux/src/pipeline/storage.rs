@@ -2,18 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, pwritev, writev};
 
 use super::staging::{ALIGNMENT, Block};
+use crate::endings::Endings;
 
 /// The most blocks in one write.
 pub(super) const BATCH: usize = 16;
 /// How much [`Io::Auto`] sends through the page cache at the start, and whenever it falls behind.
 const CACHED_RUN: u64 = 64 << 20;
 const RESERVE_AHEAD: u64 = 16 << 20;
+/// How long a stream's reader may take nothing, once a signal has ended the recording.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whether a file is written through the page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,10 +40,11 @@ pub(super) struct Storage<'f> {
     cached_until: u64,
     is_direct: bool,
     reserved: u64,
+    endings: Option<&'f Endings>,
 }
 
 impl<'f> Storage<'f> {
-    pub fn new(file: &'f File, seekable: bool, io: Io) -> Self {
+    pub fn new(file: &'f File, seekable: bool, io: Io, endings: Option<&'f Endings>) -> Self {
         let io = if seekable { io } else { Io::Buffered };
         Self {
             file,
@@ -49,6 +54,7 @@ impl<'f> Storage<'f> {
             cached_until: CACHED_RUN,
             is_direct: false,
             reserved: 0,
+            endings,
         }
     }
 
@@ -132,14 +138,29 @@ impl<'f> Storage<'f> {
                     IoSlice::advance_slices(&mut slices, written);
                 }
                 Err(Errno::INVAL) if self.is_direct => self.io = Io::Buffered,
-                Err(Errno::AGAIN) => {
-                    let _ = poll(&mut [PollFd::new(self.file, PollFlags::OUT)], None);
-                }
+                Err(Errno::AGAIN) => self.await_reader()?,
                 Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno.into()),
             }
         }
         Ok(())
+    }
+
+    fn await_reader(&self) -> io::Result<()> {
+        let (since, look_again) = (Instant::now(), (PATIENCE / 40).try_into().ok());
+        loop {
+            let request = self.endings.and_then(Endings::request);
+            if request.is_some_and(|request| request.insisted || since.elapsed() > PATIENCE) {
+                return Err(io::Error::other("a signal ended the wait for its reader"));
+            }
+            if poll(
+                &mut [PollFd::new(self.file, PollFlags::OUT)],
+                look_again.as_ref(),
+            ) == Ok(1)
+            {
+                return Ok(());
+            }
+        }
     }
 
     fn set_direct(&mut self, direct: bool) {

@@ -34,7 +34,7 @@ pub(super) fn fixed_trailer(description: &Description) -> u64 {
 }
 
 impl Writer<'_> {
-    /// Calls `on_first_trace` once a chunk has reached the output.
+    /// Calls `on_first_trace` once trace has reached the output.
     pub fn run(&mut self, mut outlet: Outlet, on_first_trace: impl FnOnce()) {
         let mut on_first_trace = Some(on_first_trace);
         let mut batch = Vec::with_capacity(BATCH);
@@ -50,7 +50,7 @@ impl Writer<'_> {
                 outlet.report_failure();
             }
             outlet.give_back(&mut batch);
-            if let Some(call) = on_first_trace.take_if(|_| self.catalog.chunks > 0) {
+            if let Some(call) = on_first_trace.take_if(|_| self.catalog.has_trace()) {
                 call();
             }
         }

@@ -28,13 +28,33 @@ pub(super) struct Flight {
     limit: usize,
     batch: Vec<u8>,
     processes: ProcessHistory,
-    /// These three are by slot.
+    ring_bytes: u64,
+    /// These four are by slot.
     histories: Vec<RingHistory>,
     rules: Vec<Rule>,
     /// Where the last snapshot paused the ring's trace.
-    pauses: Vec<Option<Position>>,
+    pauses: Vec<Option<Pause>>,
+    /// As the kernel last published them.
+    heads: Vec<Position>,
     pub taken: u64,
     pub wrap_was_uncertain: bool,
+}
+
+/// Tasks stop and start one by one, so it has a stretch of trace to either side.
+#[derive(Clone, Copy)]
+struct Pause {
+    at: Position,
+    before: u64,
+    after: u64,
+}
+
+impl Pause {
+    fn findings(self) -> impl Iterator<Item = Finding> {
+        let sides = [self.before.min(self.at.0).wrapping_neg(), self.after];
+        let sides = sides.into_iter().filter(|&bytes| bytes != 0);
+        let reaches = sides.map(move |bytes| Finding::Reaches(self.at.advance(bytes)));
+        std::iter::once(Finding::Gap(GapKind::Pause, self.at, 0)).chain(reaches)
+    }
 }
 
 fn trace_ring(mapping: &Option<Mapping>) -> Option<&Rings> {
@@ -63,7 +83,9 @@ impl Flight {
             processes: ProcessHistory::new(attr, history_bytes / 4, processes),
             histories: (0..rings).map(|_| RingHistory::new(least, most)).collect(),
             rules: vec![Rule::new(driver); rings],
+            ring_bytes: ring_bytes as u64,
             pauses: vec![None; rings],
+            heads: vec![Position(0); rings],
             taken: 0,
             wrap_was_uncertain: false,
         }
@@ -127,6 +149,27 @@ impl Flight {
         records(ours).for_each(|record| self.processes.add(&record, &self.histories));
     }
 
+    /// Call it before tracing is paused for a snapshot.
+    pub fn note_heads(&mut self, slots: &[Slot]) {
+        (slots.iter().enumerate()).for_each(|(index, slot)| _ = self.advance(index, slot));
+    }
+
+    /// Call it once tracing is on again.
+    pub fn resumed(&mut self, slots: &[Slot]) {
+        for (index, slot) in slots.iter().enumerate() {
+            let after = self.advance(index, slot);
+            self.pauses[index]
+                .iter_mut()
+                .for_each(|pause| pause.after = after);
+        }
+    }
+
+    /// How far the head has moved since the last look, less any whole laps.
+    fn advance(&mut self, index: usize, slot: &Slot) -> u64 {
+        let head = trace_ring(&slot.mapping).map_or(Position(0), Rings::head);
+        head.since(std::mem::replace(&mut self.heads[index], head)) % self.ring_bytes
+    }
+
     /// Writes each ring's new trace, and the history. Tracing must be off on every slot, since
     /// a shared sink gives up its trace only when its last user stops.
     pub fn snapshot(&mut self, slots: &mut [Slot], drain: &mut Drain) -> Result<()> {
@@ -136,14 +179,18 @@ impl Flight {
             drain.write_records(&records);
         }
         for (index, slot) in slots.iter_mut().enumerate() {
-            let pause = self.pauses[index].take();
-            (slot.lane.findings).extend(pause.map(|at| Finding::Gap(GapKind::Pause, at, 0)));
+            let (pause, before) = (self.pauses[index].take(), self.advance(index, slot));
+            (slot.lane.findings).extend(pause.into_iter().flat_map(Pause::findings));
             let start = self.write_trace(index, slot, drain)?;
             let (lane, ring) = (&mut slot.lane, trace_ring(&slot.mapping));
             let end = lane.file_position();
             let mut stretches = self.histories[index].take(ring);
             if start != end {
-                self.pauses[index] = Some(end);
+                self.pauses[index] = Some(Pause {
+                    at: end,
+                    before,
+                    after: 0,
+                });
                 let gap = std::mem::take(&mut forgotten).then_some((GapKind::Forgotten, 0));
                 stretches[0].gaps.extend(gap);
             }

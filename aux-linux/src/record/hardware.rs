@@ -9,17 +9,19 @@ use super::flight::Flight;
 use super::flush::Flusher;
 use super::hold::Hold;
 use super::hotplug::Hotplug;
-use super::open::Opener;
+use super::open::{DescriptorLimit, Opener};
 use super::priority::Priority;
 use super::rings::RingSet;
 use super::roles::{cpu_wide_switches, roles};
 use super::session::{Session, Surroundings};
+use super::signals::Caught;
 use super::slot::Slot;
 use super::summary::Hardware;
 use super::target::Subjects;
-use super::workload::{Workload, catch_signals};
+use super::workload::Workload;
 use super::{Ending, Options, Snapshots, Summary, Target};
 use crate::attr::{Attr, flag};
+use crate::output::is_standard_output;
 use crate::perfdata::description::Description;
 use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::pipeline::{self, Drain};
@@ -71,7 +73,8 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     }
     let (plan, snapshot_bytes) = plan(options, &configured, rings)?;
 
-    let mut around = surroundings(options, &configured)?;
+    let signals = Caught::catch(options)?;
+    let mut around = surroundings(options, &configured, &signals)?;
     if let Some(workload) = &around.workload {
         subjects.set_command(workload.pid.as_raw_pid());
     }
@@ -86,6 +89,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
             "--lossless keeps the command on CPU {cpu}, since CPUs that share a sink lose trace when they meet there"
         ));
     }
+    let _limit = DescriptorLimit::note();
     let stays = subjects.stays.clone();
     let (plan, (mut opener, slots)) = plan.map_with(|plan| {
         let mut opener = Opener {
@@ -124,7 +128,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         output.block_bytes = plan.aux_bytes() / 16;
     }
     let mut notes = Vec::new();
-    let stored = pipeline::run(&output, description, |drain| {
+    let stored = pipeline::run(&output, description, Some(&signals.endings), |drain| {
         describe_running(
             options,
             &subjects,
@@ -154,8 +158,11 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
             rings.slots[0].lane.gap(GapKind::Unattached, 0);
             notes.push(note);
         }
-        let finished = (hotplug.report_absences(&mut rings))
-            .and(rings.finish())
+        let stopped = hotplug.report_absences(&mut rings).and(rings.stop());
+        // Now, since the output may keep us waiting.
+        (around.hold.iter_mut()).for_each(|hold| hold.release(&rings.slots));
+        around.dismiss_command();
+        let finished = (stopped.and_then(|was_tracing| rings.finish(was_tracing)))
             .and_then(|()| final_snapshot(&around, &mut rings))
             .and_then(|()| rings.require_starts());
         notes.append(&mut rings.inquest.notes);
@@ -170,21 +177,11 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
         ran.and(finished)
     });
 
-    let hold = around
-        .hold
-        .take()
-        .map(|hold| (hold.total, hold.by_kernel, hold.escaped));
-    if let Some(workload) = around
-        .workload
-        .as_mut()
-        .filter(|workload| workload.exec_attempted().is_none())
-    {
-        if !workload.has_ended() && around.ending == Some(Ending::Finished) {
-            // It was only a timer, and outlived those that we attached to.
-            around.ending = Some(Ending::Stopped);
-        }
-        workload.terminate(around.ending_signal, &around.signals);
-    }
+    around
+        .started_command()
+        .into_iter()
+        .for_each(|command| command.terminate(&signals));
+    let hold = (around.hold.take()).map(|hold| (hold.total, hold.by_kernel, hold.escaped));
     let sink_bytes = around.flusher.as_ref().and_then(Flusher::sink_bytes);
     hardware.small_sink = sink_bytes.filter(|&size| size < plan.aux_bytes() as u64);
     hardware.held = hold.map(|(total, by_kernel, _)| (total, by_kernel));
@@ -264,24 +261,25 @@ fn plan(options: &Options, configured: &Configured, rings: usize) -> Result<(Pla
     }
 }
 
-fn surroundings<'o>(options: &'o Options, configured: &Configured) -> Result<Surroundings<'o>> {
+fn surroundings<'o>(
+    options: &'o Options,
+    configured: &Configured,
+    signals: &'o Caught,
+) -> Result<Surroundings<'o>> {
     let control = options.control.as_deref().map(Control::open).transpose()?;
-    let more = [
-        (options.snapshot.is_some(), libc::SIGUSR2),
-        (options.lossless, libc::SIGTTOU),
-    ];
-    let signals = catch_signals(
-        &more
-            .into_iter()
-            .filter_map(|(wanted, signal)| wanted.then_some(signal))
-            .collect::<Vec<_>>(),
-    )?;
-    let piped = pipeline::is_standard_output(&options.output.output);
-    let workload = (!options.command.is_empty())
-        .then(|| Workload::fork(&options.command, configured.environment, &signals, piped))
+    let piped = is_standard_output(&options.output.output);
+    let mut workload = (!options.command.is_empty())
+        .then(|| {
+            Workload::fork(
+                &options.command,
+                configured.environment,
+                &signals.inheritance,
+                piped,
+            )
+        })
         .transpose()?;
     let hold = workload
-        .as_ref()
+        .as_mut()
         .filter(|_| options.lossless)
         .map(Hold::new)
         .transpose()?;
@@ -298,7 +296,6 @@ fn surroundings<'o>(options: &'o Options, configured: &Configured) -> Result<Sur
         control,
         flusher: None,
         ending: None,
-        ending_signal: None,
     })
 }
 
@@ -410,8 +407,11 @@ fn final_snapshot(around: &Surroundings, rings: &mut RingSet) -> Result<()> {
         .workload
         .as_ref()
         .and_then(|workload| workload.status);
-    let failed =
-        around.ending == Some(Ending::Finished) && status.is_some_and(|status| !status.success());
+    let failed = match around.ending {
+        Some(Ending::Finished) => status.is_some_and(|status| !status.success()),
+        // As when `timeout` ends a command that hangs.
+        ending => matches!(ending, Some(Ending::Signal(_))),
+    };
     match around.options.snapshot {
         Some(snapshots) if snapshots.at_exit || snapshots.on_failure && failed => rings.snapshot(),
         _ => Ok(()),

@@ -1,22 +1,22 @@
 //! Lossless mode: the command's process group is stopped whenever the drain is behind.
 
-use std::fs::File;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, getpgid, getpgrp, getpid, kill_process, kill_process_group};
-use rustix::termios::{tcgetpgrp, tcsetpgrp};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::slot::Slot;
+use super::terminal::Terminal;
 use super::workload::Workload;
 use crate::Result;
 use crate::attr::{Attr, flag};
 use crate::error::Context;
 use crate::perfdata::sideband::Stamp;
 use crate::sys::event::{Event, Owner};
+use crate::sys::guardian::Guardian;
 use crate::sys::mapping::DataRing;
-use crate::sys::process::Guardian;
-use crate::sys::signal::{Signals, stop_thread};
+use crate::sys::process::group_of;
+use crate::sys::signal::{Signals, signal_thread};
 
 /// How long to wait for a stop that should come, before acting as if it had.
 pub(super) const WATCHDOG: Duration = Duration::from_millis(5);
@@ -66,14 +66,13 @@ pub(super) struct Hold {
     pub total: Duration,
     /// The first traced process found outside the group.
     pub escaped: Option<u32>,
-    /// Our controlling terminal, while the group has it.
-    terminal: Option<File>,
+    pub terminal: Terminal,
     _guardian: Guardian,
 }
 
 impl Hold {
     /// Must come before the events are opened.
-    pub fn new(workload: &Workload) -> Result<Self> {
+    pub fn new(workload: &mut Workload) -> Result<Self> {
         Ok(Self {
             group: workload.pid,
             _guardian: workload.guard()?,
@@ -84,7 +83,7 @@ impl Hold {
             reviewed: (0, 0, 0),
             total: Duration::ZERO,
             escaped: None,
-            terminal: None,
+            terminal: Terminal::share_with(workload.pid),
         })
     }
 
@@ -98,47 +97,33 @@ impl Hold {
                 .context("have the kernel hold the command")?;
         }
         self.was_armed = self.by_kernel;
-        self.lend_terminal();
         Ok(())
     }
 
     /// Call it at each wakeup. TRBE's workarounds pad a page or two at each start, which in a small
     /// ring wakes us, and so stops the command, before that has done anything. Then the kernel
     /// is told to stop it no more, and this is true.
-    pub fn gives_up(&mut self, slots: &[Slot], announced: u64, drained: u64) -> Result<bool> {
+    pub fn gives_up(&mut self, slots: &[Slot], announced: u64, drained: u64) -> bool {
         self.reviewed.0 += 1;
         if !self.by_kernel || self.reviewed.0 < WAKEUPS_PER_REVIEW {
-            return Ok(false);
+            return false;
         }
         let (_, announced_then, drained_then) =
             std::mem::replace(&mut self.reviewed, (0, announced, drained));
         if announced - announced_then >= (drained - drained_then) / LEAST_SHARE {
-            return Ok(false);
+            return false;
         }
-        for opened in slots.iter().flat_map(|slot| &slot.events) {
-            opened
-                .event
-                .signal_no_more()
-                .context("stop holding the command")?;
-        }
+        self.release(slots);
         self.by_kernel = false;
+        true
+    }
+
+    /// Lets the group go on, and has the kernel stop it no more.
+    pub fn release(&mut self, slots: &[Slot]) {
+        for opened in slots.iter().flat_map(|slot| &slot.events) {
+            let _ = opened.event.signal_no_more();
+        }
         self.resume();
-        Ok(true)
-    }
-
-    /// Only the foreground group may read the terminal, so the command's must become it.
-    fn lend_terminal(&mut self) {
-        let terminal = File::open("/dev/tty").ok();
-        self.terminal = terminal.filter(|terminal| {
-            tcgetpgrp(terminal) == Ok(getpgrp()) && tcsetpgrp(terminal, self.group).is_ok()
-        });
-    }
-
-    fn reclaim_terminal(&mut self) {
-        let _ = self
-            .terminal
-            .take()
-            .map(|terminal| tcsetpgrp(terminal, getpgrp()));
     }
 
     /// A ring woke us, with trace from `task`.
@@ -151,19 +136,19 @@ impl Hold {
             && self.since.is_some()
             && task.tid != task.pid
         {
-            stop_thread(process, task.tid);
+            signal_thread(process, task.tid, libc::SIGSTOP);
         }
     }
 
     /// The process, if it is still in the group.
     pub fn check_member(&mut self, pid: u32) -> Option<Pid> {
         let process = Pid::from_raw(pid.cast_signed().max(0))?;
-        if process == self.group || getpgid(Some(process)).ok()? == self.group {
+        if process == self.group || group_of(Some(process))? == self.group.as_raw_pid() {
             return Some(process);
         }
         if self.escaped.is_none() {
             self.escaped = Some(pid);
-            // It may have taken a stop with it.
+            // It may have taken a stop with it, and the guardian is slower to find it.
             let _ = kill_process(process, Signal::CONT);
         }
         None
@@ -174,11 +159,8 @@ impl Hold {
         self.since.get_or_insert_with(Instant::now);
         self.stop_seen = true;
         if signal != libc::SIGSTOP {
-            // Ctrl-Z, or a read in the background: the shell expects its own child to stop.
-            self.reclaim_terminal();
-            let _ = kill_process(getpid(), Signal::STOP);
+            self.terminal.command_stopped(signal);
             self.since = Some(Instant::now());
-            self.lend_terminal();
         }
     }
 
@@ -224,6 +206,5 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         self.resume();
-        self.reclaim_terminal();
     }
 }

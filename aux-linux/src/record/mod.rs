@@ -17,10 +17,12 @@ mod rings;
 mod roles;
 mod rota;
 mod session;
+pub(crate) mod signals;
 mod sink_race;
 mod slot;
 mod summary;
 mod target;
+mod terminal;
 pub(crate) mod workload;
 
 use std::cell::RefCell;
@@ -35,7 +37,7 @@ pub use summary::Summary;
 
 use crate::plan::RingSizes;
 use crate::pmu::EventSpec;
-use crate::{Error, ErrorKind, Result, pipeline};
+use crate::{Error, ErrorKind, Result, output};
 
 /// Records a command, with its threads and children, to a file that perf decodes.
 ///
@@ -60,7 +62,8 @@ impl Recorder {
         self
     }
 
-    /// The file to write. An existing one is kept with `.old` added to its name.
+    /// The file to write. Once there is trace, an existing one is kept with `.old` added to its
+    /// name. [`Summary::path`] says where the recording went.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.output.output = path.into();
         self
@@ -82,8 +85,9 @@ impl Recorder {
     ///
     /// Meanwhile the calling thread drains the rings at a raised priority, and takes SIGINT,
     /// SIGTERM and SIGHUP as requests to end the recording and the command: see
-    /// [`Summary::signal`]. It also consumes SIGCHLD. For these signals to reach it,
-    /// the program's other threads must block them.
+    /// [`Summary::signal`]. For these signals to reach it, the program's other threads must
+    /// block them. SIGCHLD is held back, and raised once at the end. The thread's mask and
+    /// priority, and the process's signal actions and limits, are left as they were.
     ///
     /// # Errors
     ///
@@ -110,7 +114,7 @@ impl Recorder {
 
 pub(crate) fn record(options: &Options) -> Result<Summary> {
     // Now, while Ctrl-C can still end the wait.
-    let _fifo = pipeline::await_reader(&options.output.output);
+    let _fifo = output::await_reader(&options.output.output);
     match options.event.as_deref().map(EventSpec::parse).transpose()? {
         #[cfg(all(feature = "step", target_arch = "x86_64"))]
         Some(spec) if spec.pmu == "step" => crate::step::record(spec, options),

@@ -294,6 +294,21 @@ impl Opener<'_> {
     }
 }
 
+/// Puts the limit on descriptors back as it was, when dropped.
+pub(super) struct DescriptorLimit(Rlimit);
+
+impl DescriptorLimit {
+    pub fn note() -> Self {
+        Self(getrlimit(Resource::Nofile))
+    }
+}
+
+impl Drop for DescriptorLimit {
+    fn drop(&mut self) {
+        let _ = setrlimit(Resource::Nofile, self.0);
+    }
+}
+
 /// Raises the soft limit to the hard one, unless `events` leave ample room for our other files.
 fn allow_descriptors(events: usize) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

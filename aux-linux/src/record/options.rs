@@ -32,6 +32,8 @@ pub(crate) struct Options {
     pub control: Option<String>,
     /// Address filters, in perf's grammar.
     pub filters: Vec<String>,
+    /// False in another program, whose SIGQUIT and SIGUSR2 are not ours.
+    pub owns_process: bool,
     /// Hears what the user should know before the recording ends.
     pub tell: fn(&str),
 }
@@ -71,6 +73,7 @@ impl Default for Options {
             schedule: None,
             control: None,
             filters: Vec::new(),
+            owns_process: false,
             tell: |_| {},
         }
     }

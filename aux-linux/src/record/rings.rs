@@ -135,6 +135,9 @@ impl<'d, 'p> RingSet<'d, 'p> {
 
     /// Sweeps, retries the starts that were refused, and weighs the records that are old enough.
     pub fn tick(&mut self) -> Result<()> {
+        if self.has_traced && !self.tracing {
+            self.disable_stragglers()?;
+        }
         self.sweep()?;
         for index in 0..self.slots.len() {
             let slot = &self.slots[index];
@@ -210,9 +213,15 @@ impl<'d, 'p> RingSet<'d, 'p> {
             slot.note_pause();
         }
         self.slots.iter_mut().try_for_each(Slot::disable)?;
+        self.disable_stragglers()?;
         self.sweep()?;
         self.inquest.conclude(&mut self.slots, was_tracing);
         Ok(())
+    }
+
+    /// A task that is being forked as its parent's event is disabled keeps its own enabled.
+    fn disable_stragglers(&self) -> Result<()> {
+        (self.slots.iter()).try_for_each(|slot| slot.switch(true, false))
     }
 
     /// False if no task ran since the pause.
@@ -250,6 +259,7 @@ impl<'d, 'p> RingSet<'d, 'p> {
             return Ok(());
         }
         let was_tracing = self.tracing;
+        (self.flight.iter_mut()).for_each(|flight| flight.note_heads(&self.slots));
         self.pause()?;
         for index in 0..self.slots.len() {
             let head = self.slots[index].head();
@@ -261,20 +271,26 @@ impl<'d, 'p> RingSet<'d, 'p> {
         if was_tracing {
             self.inquest.conclude(&mut self.slots, false);
             self.resume()?;
+            (self.flight.iter_mut()).for_each(|flight| flight.resumed(&self.slots));
         }
         self.drain.checkpoint();
         Ok(())
     }
 
-    /// Stops every event, and waits for what is left in the rings to be staged.
-    pub fn finish(&mut self) -> Result<()> {
-        // Records that wait in a ring would leave the inquest with half of the story.
+    /// Stops every event. True if tracing was on.
+    pub fn stop(&mut self) -> Result<bool> {
         let was_tracing = std::mem::take(&mut self.tracing);
         for slot in self.slots.iter_mut().filter(|_| was_tracing) {
             slot.audit();
         }
         self.slots.iter_mut().try_for_each(Slot::disable)?;
         (self.slots.iter()).try_for_each(|slot| slot.switch(false, false))?;
+        Ok(was_tracing)
+    }
+
+    /// Waits for what is left in the stopped rings to be staged. Records that waited in a ring
+    /// would leave the inquest with half of the story.
+    pub fn finish(&mut self, was_tracing: bool) -> Result<()> {
         self.sweep()?;
         while !self.is_caught_up() {
             self.drain.wait_for_room();

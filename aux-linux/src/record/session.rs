@@ -14,12 +14,12 @@ use super::hotplug::Hotplug;
 use super::open::Opener;
 use super::priority::Priority;
 use super::rings::RingSet;
-use super::workload::{ENDING_SIGNALS, Workload};
+use super::signals::Caught;
+use super::workload::Workload;
 use super::{Ending, Options, Target};
 use crate::Result;
 use crate::error::Context;
 use crate::pipeline::CHECKPOINT_INTERVAL;
-use crate::sys::signal::{Received, Signals};
 
 /// What epoll reports for the descriptors that are not rings. A ring's token is its slot.
 const SIGNALS: u64 = u64::MAX;
@@ -30,13 +30,34 @@ const EXEC: u64 = u64::MAX - 3;
 /// What a recording has beside its rings, made ready before the output is touched.
 pub(super) struct Surroundings<'a> {
     pub options: &'a Options,
-    pub signals: Signals,
     pub hold: Option<Hold>,
     pub workload: Option<Workload>,
+    pub signals: &'a Caught,
     pub control: Option<Control>,
     pub flusher: Option<Flusher>,
     pub ending: Option<Ending>,
-    pub ending_signal: Option<Received>,
+}
+
+impl Surroundings<'_> {
+    pub fn started_command(&mut self) -> Option<&mut Workload> {
+        (self.workload.as_mut()).filter(|workload| workload.exec_attempted().is_none())
+    }
+
+    /// Asks the command to end, if it has outlived the recording.
+    pub fn dismiss_command(&mut self) {
+        let cause = self.signals.endings.request().map(|request| request.first);
+        let Some(command) = self
+            .started_command()
+            .filter(|command| !command.has_ended())
+        else {
+            return;
+        };
+        command.ask_to_end(cause);
+        if self.ending == Some(Ending::Finished) {
+            // It was only a timer, and outlived those that we attached to.
+            self.ending = Some(Ending::Stopped);
+        }
+    }
 }
 
 pub(super) struct Session<'s, 'a, 'd, 'p> {
@@ -46,6 +67,8 @@ pub(super) struct Session<'s, 'a, 'd, 'p> {
     priority: &'s mut Priority,
     hotplug: &'s mut Hotplug,
     epoll: OwnedFd,
+    /// The slots whose wakeups we do not hear while they wait for room in staging.
+    muted: Vec<usize>,
     started: Instant,
     next_tick: Instant,
     /// The times at which tracing is yet to be switched on or off, and which comes next.
@@ -64,6 +87,7 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         let session = Self {
             hotplug,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).context("make an epoll")?,
+            muted: Vec::with_capacity(rings.slots.len()),
             started,
             next_tick: started + CHECKPOINT_INTERVAL,
             schedule: (around.options.schedule.as_deref().unwrap_or_default(), true),
@@ -72,7 +96,8 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
             opener,
             priority,
         };
-        session.watch(&session.around.signals, SIGNALS, EventFlags::IN)?;
+        session.watch(&session.around.signals.others, SIGNALS, EventFlags::IN)?;
+        session.watch(&session.around.signals.endings, SIGNALS, EventFlags::IN)?;
         session.watch(
             session.rings.drain.bell(),
             BELL,
@@ -143,8 +168,10 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
                 }
             }
             self.on_timers()?;
+            self.unmute()?;
             self.steer_hold();
             if self.rings.drain.must_stop() {
+                self.heed_endings();
                 self.around.ending.get_or_insert(Ending::Stopped);
             }
         }
@@ -183,12 +210,35 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         if let Some(hold) = &mut self.around.hold {
             let (slots, drain) = (&self.rings.slots, &self.rings.drain);
             hold.woken(slots[slot].lane.stamp);
-            if hold.gives_up(slots, drain.common.announced_bytes, drain.trace_bytes())? {
+            if hold.gives_up(slots, drain.common.announced_bytes, drain.trace_bytes()) {
                 (self.around.options.tell)(
                     "the driver's padding alone fills this ring, so holding the command at each \
                      wakeup gets nowhere; from here --lossless covers only slow storage. Use a larger ring",
                 );
             }
+        }
+        self.mute_if_waiting(slot);
+        Ok(())
+    }
+
+    /// A start on a full ring wakes us. If we then took the task's CPU, it would start again as
+    /// we slept, and never get further. A task that the kernel holds makes no such start.
+    fn mute_if_waiting(&mut self, index: usize) {
+        let holds_all = |hold: &Hold| hold.by_kernel && hold.escaped.is_none();
+        let slot = &self.rings.slots[index];
+        if slot.waiting
+            && !self.around.hold.as_ref().is_some_and(holds_all)
+            && (slot.events.first())
+                .is_some_and(|owner| epoll::delete(&self.epoll, &owner.event).is_ok())
+        {
+            self.muted.push(index);
+        }
+    }
+
+    fn unmute(&mut self) -> Result<()> {
+        while let Some(at) = (self.muted.iter()).position(|&slot| !self.rings.slots[slot].waiting) {
+            let slot = self.muted.swap_remove(at);
+            self.watch_slot(slot)?;
         }
         Ok(())
     }
@@ -205,24 +255,31 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
         self.watch_control()
     }
 
+    /// Takes them all, so that a request for a snapshot is met even if one to end came with it.
     fn on_signals(&mut self) -> Result<()> {
-        // One a turn: epoll reports any more, and most turns have no second to read.
-        match self.around.signals.next() {
-            Some(Received {
-                signal: libc::SIGCHLD,
-                ..
-            }) => self.check_workload(),
-            Some(Received {
-                signal: libc::SIGUSR2,
-                ..
-            }) => self.rings.snapshot()?,
-            Some(received) if ENDING_SIGNALS.contains(&received.signal) => {
-                self.around.ending = Some(Ending::Signal(received.signal));
-                self.around.ending_signal = Some(received);
+        self.heed_endings();
+        while let Some(received) = self.around.signals.others.next() {
+            match received.signal {
+                libc::SIGCHLD => self.check_workload(),
+                libc::SIGUSR2 => self.snapshot()?,
+                libc::SIGPIPE | libc::SIGXFSZ => {}
+                _ => (self.around.hold.iter()).for_each(|hold| hold.terminal.signalled(received)),
             }
-            _ => {}
         }
         Ok(())
+    }
+
+    fn heed_endings(&mut self) {
+        if let Some(request) = self.around.signals.endings.request() {
+            self.around.ending = Some(Ending::Signal(request.first.signal));
+        }
+    }
+
+    fn snapshot(&mut self) -> Result<()> {
+        if self.rings.flight.is_none() {
+            (self.around.options.tell)("a snapshot needs -S, so none was taken");
+        }
+        self.rings.snapshot()
     }
 
     fn check_workload(&mut self) {
@@ -238,28 +295,23 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
     }
 
     fn on_control(&mut self) -> Result<()> {
-        let (tell, ending) = (self.around.options.tell, &mut self.around.ending);
-        let Some(control) = &mut self.around.control else {
-            return Ok(());
-        };
-        if !control.receive() {
+        if let Some(control) = &mut self.around.control
+            && !control.receive()
+        {
             let _ = epoll::delete(&self.epoll, &*control);
         }
-        while let Some(command) = control.next() {
+        while let Some(command) = self.around.control.as_mut().and_then(Control::next) {
             match command {
                 Command::Enable => self.rings.set_tracing(true)?,
                 Command::Disable => self.rings.set_tracing(false)?,
-                Command::Snapshot if self.rings.flight.is_none() => {
-                    tell("a snapshot needs -S, so none was taken")
-                }
-                Command::Snapshot => self.rings.snapshot()?,
-                Command::Stop => *ending = Some(Ending::Stopped),
+                Command::Snapshot => self.snapshot()?,
+                Command::Stop => self.around.ending = Some(Ending::Stopped),
                 Command::Ping => {}
-                Command::Unknown(text) => tell(&format!(
+                Command::Unknown(text) => (self.around.options.tell)(&format!(
                     "unknown control command {text:?}; the choices are enable, disable, snapshot, stop and ping"
                 )),
             }
-            control.acknowledge();
+            self.around.control.iter().for_each(Control::acknowledge);
         }
         Ok(())
     }
@@ -320,6 +372,8 @@ impl<'s, 'a, 'd, 'p> Session<'s, 'a, 'd, 'p> {
     }
 
     fn tick(&mut self) -> Result<()> {
+        // The writer may have read the signal first.
+        self.heed_endings();
         self.check_workload();
         let attached = matches!(
             self.around.options.target,

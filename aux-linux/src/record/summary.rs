@@ -1,5 +1,6 @@
 //! How a recording went.
 
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -49,6 +50,13 @@ pub(crate) struct Hardware {
 }
 
 impl Summary {
+    /// The file that holds the recording, which is not the one asked for if another run took that
+    /// name first. `None` for a stream, for a file that someone moved, and for a run with no trace
+    /// that left an earlier recording in place.
+    pub fn path(&self) -> Option<&Path> {
+        self.stored.path.as_deref()
+    }
+
     /// The bytes of trace in the output, with each chunk padded to a multiple of 8.
     pub fn trace_bytes(&self) -> u64 {
         self.stored.trace_bytes

@@ -11,33 +11,19 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use super::signals::Caught;
 use crate::error::Context;
-use crate::sys::process::{Gate, Guardian, fork_gated};
+use crate::sys::guardian::Guardian;
+use crate::sys::process::{Gate, fork_gated, group_of};
 use crate::sys::sched::has_one_cpu;
-use crate::sys::signal::{Received, Signals, is_ignored};
+use crate::sys::signal::{Inheritance, Received};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a command gets to act on each signal that asks it to end.
 const GRACE: Duration = Duration::from_secs(1);
-
-/// The signals that end a recording.
-pub(crate) const ENDING_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
-
-/// Catches the signals that end a recording, those that a child or a failed write raises, and `more`.
-pub(crate) fn catch_signals(more: &[i32]) -> Result<Signals> {
-    let under_nohup = |signal: &i32| *signal == libc::SIGHUP && is_ignored(*signal);
-    let mut signals = [
-        &ENDING_SIGNALS,
-        &[libc::SIGCHLD, libc::SIGPIPE, libc::SIGXFSZ],
-        more,
-    ]
-    .concat();
-    signals.retain(|signal| !under_nohup(signal));
-    Signals::catch(&signals).context("catch signals")
-}
 
 pub(crate) struct Workload {
     pub pid: Pid,
@@ -48,6 +34,10 @@ pub(crate) struct Workload {
     pub status: Option<ExitStatus>,
     reaped_elsewhere: bool,
     confined: bool,
+    /// The process that passes us the terminal's signals, if it has a group of our making.
+    relay: Option<i32>,
+    /// The signal with which it has been asked to end.
+    asked: Option<i32>,
 }
 
 impl Workload {
@@ -56,7 +46,7 @@ impl Workload {
     pub fn fork(
         command: &[OsString],
         variable: Option<&str>,
-        signals: &Signals,
+        inheritance: &Inheritance,
         stdout_to_stderr: bool,
     ) -> Result<Self> {
         let name = command[0].clone();
@@ -74,7 +64,7 @@ impl Workload {
             &program,
             &arguments?,
             &environment(variable),
-            signals,
+            inheritance,
             stdout_to_stderr,
         )
         .context("fork")?;
@@ -90,15 +80,19 @@ impl Workload {
             status: None,
             reaped_elsewhere: false,
             confined: false,
+            relay: None,
+            asked: None,
         })
     }
 
     /// Gives it a process group of its own, and a guardian for that. It must not have started.
-    pub(super) fn guard(&self) -> Result<Guardian> {
+    pub(super) fn guard(&mut self) -> Result<Guardian> {
         rustix::process::setpgid(Some(self.pid), Some(self.pid)).context("make a process group")?;
         let gate = self.gate.as_ref().ok_or(Errno::ALREADY);
-        gate.and_then(|gate| Guardian::start(self.pid, gate))
-            .context("start the guardian process")
+        let guardian = gate.and_then(|gate| Guardian::start(self.pid, gate));
+        let guardian = guardian.context("start the guardian process")?;
+        self.relay = Some(guardian.anchor);
+        Ok(guardian)
     }
 
     /// Keeps it and all that it starts on the last of `cpus` that it may use, and says which.
@@ -151,33 +145,55 @@ impl Workload {
         status.stopping_signal()
     }
 
-    /// Asks it to end, first with the signal that ended the recording, then with SIGTERM.
-    /// One that will not is left running, with no status.
-    pub fn terminate(&mut self, cause: Option<Received>, signals: &Signals) {
-        let same_group = rustix::process::getpgid(Some(self.pid)) == Ok(rustix::process::getpgrp());
-        let first = cause.filter(|cause| cause.signal != libc::SIGTERM);
-        let first = first.map(|cause| (cause.signal, cause.from_terminal && same_group));
-        for (signal, has_it_already) in first.into_iter().chain([(libc::SIGTERM, false)]) {
+    /// Asks it to end, with the signal that ended the recording or else SIGTERM, and does not wait.
+    pub fn ask_to_end(&mut self, cause: Option<Received>) {
+        let signal = cause.map_or(libc::SIGTERM, |cause| cause.signal);
+        let has_it_already = cause.is_some_and(|cause| match self.relay {
+            Some(relay) => cause.sender == relay,
+            None => cause.from_terminal && group_of(Some(self.pid)) == group_of(None),
+        });
+        if self.asked.replace(signal).is_none() && !has_it_already {
+            self.signal(signal);
+        }
+    }
+
+    /// A group of our making gets what the job that it was taken from would have.
+    fn signal(&mut self, signal: i32) {
+        self.check();
+        if let (false, Some(signal)) = (self.has_ended(), Signal::from_named_raw(signal)) {
+            let leads =
+                self.relay.is_some() && group_of(Some(self.pid)) == Some(self.pid.as_raw_pid());
+            let send = if leads {
+                kill_process_group
+            } else {
+                kill_process
+            };
+            let _ = send(self.pid, signal).and(send(self.pid, Signal::CONT));
+        }
+    }
+
+    /// Asks it to end, and waits; then again with SIGTERM. One that will not is left running, with no status.
+    pub fn terminate(&mut self, signals: &Caught) {
+        self.ask_to_end(signals.endings.request().map(|request| request.first));
+        self.wait(signals);
+        if self.asked != Some(libc::SIGTERM) {
+            self.signal(libc::SIGTERM);
+            self.wait(signals);
+        }
+    }
+
+    fn wait(&mut self, signals: &Caught) {
+        let deadline = Instant::now() + GRACE;
+        self.check();
+        while !self.has_ended()
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            let _ = poll(
+                &mut [PollFd::new(&signals.others, PollFlags::IN)],
+                left.try_into().ok().as_ref(),
+            );
+            while signals.others.next().is_some() {}
             self.check();
-            if let (false, Some(signal), false) = (
-                self.has_ended(),
-                Signal::from_named_raw(signal),
-                has_it_already,
-            ) {
-                let _ = kill_process(self.pid, signal);
-                let _ = kill_process(self.pid, Signal::CONT);
-            }
-            let deadline = Instant::now() + GRACE;
-            while !self.has_ended()
-                && let Some(left) = deadline.checked_duration_since(Instant::now())
-            {
-                let _ = poll(
-                    &mut [PollFd::new(signals, PollFlags::IN)],
-                    left.try_into().ok().as_ref(),
-                );
-                while signals.next().is_some() {}
-                self.check();
-            }
         }
     }
 }
@@ -236,8 +252,8 @@ mod tests {
 
     #[test]
     fn a_command_that_the_host_program_reaps_has_ended() {
-        let signals = Signals::catch(&[]).unwrap();
-        let mut workload = Workload::fork(&["true".into()], None, &signals, false).unwrap();
+        let inheritance = Inheritance::note();
+        let mut workload = Workload::fork(&["true".into()], None, &inheritance, false).unwrap();
         workload.start().unwrap();
         waitpid(Some(workload.pid), WaitOptions::empty()).unwrap();
         workload.check();

@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use aux_core::record::Mmap2;
 use rustix::process::Pid;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::instruction::{Instruction, MAX_LEN};
 use crate::procfs::executable_mapping;
@@ -75,9 +76,11 @@ impl Code {
         let lines = text.split(|byte| *byte == b'\n');
         for (record, path) in lines.filter_map(|line| executable_mapping(self.pid, line)) {
             let mapping = Mapping { record, path };
-            let same = known
-                .remove(&mapping.record.addr)
-                .filter(|old| old.mapping == mapping);
+            // A rebuild adds " (deleted)" to the path, and changes nothing that is mapped.
+            let is_same = |old: &Region| {
+                old.mapping.record == mapping.record && mapping.path.starts_with(&old.mapping.path)
+            };
+            let same = known.remove(&mapping.record.addr).filter(is_same);
             self.regions.push(same.unwrap_or_else(|| {
                 added.push(mapping.clone());
                 Region {
@@ -89,6 +92,15 @@ impl Code {
         }
         self.maps_text = text;
         Ok(added)
+    }
+
+    /// Any value in the program's memory.
+    pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
+        let mut value = T::new_zeroed();
+        self.memory
+            .read_exact_at(value.as_mut_bytes(), address)
+            .ok()?;
+        Some(value)
     }
 
     pub fn is_mapped(&self, address: u64) -> bool {

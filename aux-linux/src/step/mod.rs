@@ -15,6 +15,7 @@ mod packets;
 mod request;
 mod rings;
 mod session;
+mod sigtrap;
 mod stepper;
 mod tracee;
 
@@ -28,10 +29,11 @@ use self::tracee::Tracee;
 use crate::error::Context;
 use crate::plan::{Bytes, Machine, Memlock};
 use crate::pmu::EventSpec;
-use crate::record::workload::{Workload, catch_signals};
+use crate::record::signals::Caught;
+use crate::record::workload::Workload;
 use crate::record::{Options, Summary};
 use crate::sys::mapping::LazyMemory;
-use crate::{Error, Result, pipeline};
+use crate::{Error, Result, output, pipeline};
 
 /// Holds the record of a mapping with the longest path.
 const MIN_DATA_BYTES: usize = 8 << 10;
@@ -52,9 +54,9 @@ pub(crate) fn record(spec: EventSpec, options: &Options) -> Result<Summary> {
     let mut aux_memory = reserve(plan.aux_bytes())?;
     let (mut data, mut aux) = (ring(&mut data_memory)?, ring(&mut aux_memory)?);
 
-    let signals = catch_signals(&[])?;
-    let piped = pipeline::is_standard_output(&options.output.output);
-    let workload = Workload::fork(&options.command, None, &signals, piped)?;
+    let signals = Caught::catch(options)?;
+    let piped = output::is_standard_output(&options.output.output);
+    let workload = Workload::fork(&options.command, None, &signals.inheritance, piped)?;
     let pid = workload.pid;
     let (clock, time) = event::clock();
     let stepper = Stepper::new(Tracee::seize(pid)?, Encoder::new(clock));
@@ -62,19 +64,24 @@ pub(crate) fn record(spec: EventSpec, options: &Options) -> Result<Summary> {
 
     let metadata = event::metadata();
     let description = event::description(name.clone(), &metadata, time);
-    let stored = pipeline::run(&options.output, description, |drain| {
-        let (producer, consumer) = aux.split();
-        let aux = (
-            producer.with_watermark(plan.watermark_bytes() as usize),
-            consumer,
-        );
-        session.run(&mut Rings::new(
-            drain,
-            [data.split(), aux],
-            pid.as_raw_pid(),
-            time,
-        ))
-    });
+    let stored = pipeline::run(
+        &options.output,
+        description,
+        Some(&signals.endings),
+        |drain| {
+            let (producer, consumer) = aux.split();
+            let aux = (
+                producer.with_watermark(plan.watermark_bytes() as usize),
+                consumer,
+            );
+            session.run(&mut Rings::new(
+                drain,
+                [data.split(), aux],
+                pid.as_raw_pid(),
+                time,
+            ))
+        },
+    );
     let (ending, status) = session.end_command();
 
     let mut stored = stored?;

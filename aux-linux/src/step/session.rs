@@ -13,8 +13,9 @@ use super::tracee::Stop;
 use crate::Result;
 use crate::pipeline::CHECKPOINT_INTERVAL;
 use crate::record::Ending;
-use crate::record::workload::{ENDING_SIGNALS, Workload};
-use crate::sys::signal::{Received, Signals};
+use crate::record::signals::Caught;
+use crate::record::workload::Workload;
+use crate::sys::signal::Received;
 
 /// SIGCHLD ends a nap early, unless another thread of a host program takes it. So naps
 /// start short, and double.
@@ -26,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) struct Session<'s> {
     pub stepper: Stepper,
     workload: Workload,
-    signals: &'s Signals,
+    signals: &'s Caught,
     signal: Option<Received>,
     /// When we decided to end the recording before the command.
     cut_short: Option<Instant>,
@@ -34,7 +35,7 @@ pub(super) struct Session<'s> {
 }
 
 impl<'s> Session<'s> {
-    pub fn new(workload: Workload, signals: &'s Signals, stepper: Stepper) -> Self {
+    pub fn new(workload: Workload, signals: &'s Caught, stepper: Stepper) -> Self {
         Self {
             stepper,
             workload,
@@ -52,6 +53,10 @@ impl<'s> Session<'s> {
         let followed = self.follow(rings);
         if followed.is_err() {
             self.cut_short.get_or_insert_with(Instant::now);
+        }
+        if self.cut_short.is_some() {
+            // Now, since the output may keep us waiting.
+            self.workload.ask_to_end(self.signal);
         }
         rings.publish(&mut self.stepper.encoder, &mut self.stepper.news);
         if self.workload.status.is_some() {
@@ -75,7 +80,10 @@ impl<'s> Session<'s> {
                 rings.publish(&mut self.stepper.encoder, &mut self.stepper.news);
                 nap = FIRST_NAP;
             } else {
-                let signals = &mut [PollFd::new(self.signals, PollFlags::IN)];
+                let signals = &mut [
+                    PollFd::new(&self.signals.others, PollFlags::IN),
+                    PollFd::new(&self.signals.endings, PollFlags::IN),
+                ];
                 let _ = poll(signals, nap.try_into().ok().as_ref());
                 nap = CHECKPOINT_INTERVAL.min(nap * 2);
                 self.heed_requests(rings);
@@ -91,11 +99,8 @@ impl<'s> Session<'s> {
 
     /// Starts to let go if a signal, the size limit or a failed write ends the recording.
     fn heed_requests(&mut self, rings: &Rings) {
-        while let Some(received) = self.signals.next() {
-            if ENDING_SIGNALS.contains(&received.signal) {
-                self.signal.get_or_insert(received);
-            }
-        }
+        while self.signals.others.next().is_some() {}
+        self.signal = self.signals.endings.request().map(|request| request.first);
         if self.workload.status.is_none() && (self.signal.is_some() || rings.drain.must_stop()) {
             self.stepper.leave();
             if self.cut_short.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
@@ -107,7 +112,7 @@ impl<'s> Session<'s> {
     /// Ends the command if it outlived the recording. Gives its status, unless it will not end.
     pub fn end_command(&mut self) -> (Ending, Option<ExitStatus>) {
         if self.started {
-            self.workload.terminate(self.signal, self.signals);
+            self.workload.terminate(self.signals);
         }
         let ending = match (self.signal, self.cut_short) {
             (Some(received), _) => Ending::Signal(received.signal),

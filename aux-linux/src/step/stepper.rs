@@ -8,6 +8,7 @@ use super::code::{Code, Fetched, Mapping};
 use super::instruction::Flow;
 use super::leg::{Leg, Place};
 use super::packets::Encoder;
+use super::sigtrap::Sigtrap;
 use super::tracee::{Stop, Tracee};
 use crate::error::Context;
 use crate::sys::ptrace::{self, Registers, Resume};
@@ -80,6 +81,9 @@ pub(super) struct Stepper {
     motion: Motion,
     /// How many instructions had been traced when one was last left out.
     last_gap: Option<u64>,
+    sigtrap: Sigtrap,
+    /// While the thread makes a system call of ours: the registers that it goes on with.
+    diverted: Option<Registers>,
     suspended: bool,
     leaving: bool,
     attached: bool,
@@ -96,6 +100,8 @@ impl Stepper {
             code: None,
             motion: Motion::Untraced,
             last_gap: None,
+            sigtrap: Sigtrap::default(),
+            diverted: None,
             suspended: false,
             leaving: false,
             attached: true,
@@ -156,11 +162,25 @@ impl Stepper {
         self.code =
             Some(code.context("read the command's memory, which needs a readable program")?);
         self.note_name(true);
+        self.sigtrap = Sigtrap::inherited(self.tracee.ignores(libc::SIGTRAP));
         self.enter_syscall()
     }
 
     fn at_syscall(&mut self) -> Answer {
-        let registers = self.tracee.registers()?;
+        let (pid, registers) = (self.tracee.pid(), self.tracee.registers()?);
+        if let Some(rewound) = self.diverted.take() {
+            ptrace::set_registers(pid, &rewound)?;
+            return Ok(self.tracee.resume(Resume::ToSyscall, 0)?);
+        }
+        if !matches!(self.motion, Motion::InSyscall) {
+            self.sigtrap.restore_mask(pid)?;
+            self.diverted = self.sigtrap.divert(pid, &registers)?;
+            if self.diverted.is_some() {
+                return Ok(self.tracee.resume(Resume::ToSyscall, 0)?);
+            }
+            let both = Sigtrap::action_in(&registers).zip(self.code.as_ref());
+            self.sigtrap.requested = both.and_then(|(address, code)| code.read(address));
+        }
         match mem::replace(&mut self.motion, Motion::Untraced) {
             Motion::InSyscall => return self.leave_syscall(&registers),
             Motion::Leg { leg, on_file } => {
@@ -192,6 +212,7 @@ impl Stepper {
             }
             _ => {}
         }
+        self.sigtrap.update(self.tracee.pid(), registers.rax)?;
         // After every call, since it may have waited for another thread to map code.
         self.refresh_mappings()?;
         self.send_on(registers, 0)
@@ -206,11 +227,20 @@ impl Stepper {
             _ => None,
         };
         // The kernel announces a handler's first instruction with the code SIGTRAP.
-        let is_ours = matches!(trap, Some(libc::TRAP_HWBKPT | libc::TRAP_TRACE))
-            || (trap == Some(libc::SIGTRAP) && matches!(self.motion, Motion::IntoHandler));
+        let in_handler = trap == Some(libc::SIGTRAP) && matches!(self.motion, Motion::IntoHandler);
+        let withheld = match trap {
+            _ if in_handler => self.sigtrap.update(self.tracee.pid(), 0).map(|()| true)?,
+            Some(libc::TRAP_HWBKPT | libc::TRAP_TRACE) => !self.sigtrap.note(false),
+            Some(code) => self.sigtrap.note(code <= 0),
+            None => false,
+        };
         let registers = self.tracee.registers()?;
         self.settle(place(&registers), trap);
-        self.send_on(&registers, if is_ours { 0 } else { signal })
+        if !withheld {
+            // A handler's frame saves the mask.
+            self.sigtrap.restore_mask(self.tracee.pid())?;
+        }
+        self.send_on(&registers, if withheld { 0 } else { signal })
     }
 
     fn at_notice(&mut self, suspended: bool) -> Answer {

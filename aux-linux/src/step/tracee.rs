@@ -133,6 +133,10 @@ impl Tracee {
         self.signal_set_has("SigCgt:", signal)
     }
 
+    pub fn ignores(&self, signal: i32) -> bool {
+        self.signal_set_has("SigIgn:", signal)
+    }
+
     /// Whether a step or the breakpoint has raised a trap that no stop has reported yet.
     pub fn has_pending_trap(&self) -> bool {
         self.signal_set_has("SigPnd:", libc::SIGTRAP)

@@ -31,6 +31,7 @@ enum Request {
     Seize,
     Interrupt,
     PokeUser,
+    PokeData,
     Resume(Resume),
 }
 
@@ -39,6 +40,7 @@ fn request(request: Request, pid: Pid, address: usize, data: usize) -> Result<()
         Request::Seize => libc::PTRACE_SEIZE,
         Request::Interrupt => libc::PTRACE_INTERRUPT,
         Request::PokeUser => libc::PTRACE_POKEUSER,
+        Request::PokeData => libc::PTRACE_POKEDATA,
         Request::Resume(Resume::Freely) => libc::PTRACE_CONT,
         Request::Resume(Resume::ToSyscall) => libc::PTRACE_SYSCALL,
         Request::Resume(Resume::OneStep) => libc::PTRACE_SINGLESTEP,
@@ -97,4 +99,31 @@ pub(crate) fn signal_code(pid: Pid) -> Result<i32> {
     // SAFETY: the request writes a `siginfo_t`, which is all integers.
     let info: libc::siginfo_t = unsafe { fetch(libc::PTRACE_GETSIGINFO as _, pid) }?;
     Ok(info.si_code)
+}
+
+pub(crate) fn set_registers(pid: Pid, registers: &Registers) -> Result<()> {
+    // SAFETY: the request reads a `user_regs_struct`.
+    checked(unsafe { libc::ptrace(libc::PTRACE_SETREGS, pid.as_raw_pid(), 0_usize, registers) })
+        .map(drop)
+}
+
+pub(crate) fn write_word(pid: Pid, address: u64, word: u64) -> Result<()> {
+    request(Request::PokeData, pid, address as usize, word as usize)
+}
+
+/// The thread's blocked signals, once `change` has been applied to them.
+pub(crate) fn change_mask(pid: Pid, change: impl FnOnce(u64) -> u64) -> Result<u64> {
+    const GET: c_uint = 0x420a;
+    const SET: c_uint = 0x420b;
+    let exchange = |number: c_uint, mask: &mut u64| {
+        // SAFETY: the requests read or write as many bytes as they are told, which is one `u64`.
+        checked(unsafe { libc::ptrace(number as _, pid.as_raw_pid(), size_of::<u64>(), mask) })
+    };
+    let mut before = 0;
+    exchange(GET, &mut before)?;
+    let mut after = change(before);
+    if after != before {
+        exchange(SET, &mut after)?;
+    }
+    Ok(after)
 }

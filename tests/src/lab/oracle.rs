@@ -73,6 +73,8 @@ pub struct Evidence<'a> {
     pub before: &'a Counters,
     /// From a time after which the workload waited, on each CPU, to be traced.
     pub calm: Option<&'a Counters>,
+    /// From just before it was told to end, if the workloads ran on. Their tracing stops one by one.
+    pub told_to_end: Option<&'a Counters>,
     /// From after it.
     pub after: &'a Counters,
     /// Whether a workload ran before tracing began, and after it ended.
@@ -290,6 +292,7 @@ impl Evidence<'_> {
             let start = self.before.cpus[cpu];
             let (mut serial, mut untraced) = (start.blocks, start.untraced);
             let mut from = None;
+            let last_wanted = self.told_to_end.unwrap_or(self.after).cpus[cpu].untraced;
             for (span, block) in blocks {
                 if block.serial < serial {
                     let holds = |gap: &&Gap| {
@@ -307,7 +310,7 @@ impl Evidence<'_> {
                 let ticks = if opening && self.ran_outside[0] {
                     0
                 } else {
-                    block.untraced - untraced
+                    block.untraced.min(last_wanted).saturating_sub(untraced)
                 };
                 require!(
                     missing + ticks == 0

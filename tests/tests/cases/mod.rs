@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each lab uses a part")]
 
 pub mod desk;
+pub mod dice;
 pub mod loss;
 pub mod models;
 pub mod modes;

@@ -153,3 +153,30 @@ pub fn lines_work_or_are_refused(guest: &mut Guest, lines: &[(&str, &str)]) {
         }
     }
 }
+
+/// Both perfs must find the workload in each, and give no warning that we could have avoided.
+pub fn each_modes_file_decodes(guest: &mut Guest, event: &str) {
+    let attached = "-p $! -- sh -c 'echo >go; exec sleep 999'";
+    for flags in [
+        "",
+        "--per-thread",
+        "-a",
+        "-C 0",
+        attached,
+        "-Se",
+        "-Se --per-thread",
+        "-Se -a",
+        "--lossless",
+        "-o - >stream",
+    ] {
+        let script = match flags == attached {
+            true => format!(
+                "mkfifo go; sh -c 'read x <go; exec functions 2' & RECORD -e {event} {flags}"
+            ),
+            false => format!("RECORD -e {event} {flags} -- functions 2"),
+        };
+        // On one CPU, since a loss at a shared sink is worth a warning.
+        let recorded = Recorded::by(guest, User::Root, &format!("taskset -p 1 $$ >&2; {script}"));
+        recorded.file.assert_shows(&["alpha", "beta", "delta"]);
+    }
+}

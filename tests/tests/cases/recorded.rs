@@ -55,6 +55,7 @@ impl Recorded {
             report: &self.report,
             before: &self.before,
             calm: None,
+            told_to_end: None,
             after: &self.after,
             ran_outside: [false; 2],
         }

@@ -2,10 +2,9 @@
 //! hotplug, pauses and snapshots, each put to the oracle.
 
 use aux_tests::lab::{Counters, Cpus, Evidence, Guest, Machine, User};
-use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use super::{Recorded, until};
+use super::dice::Dice;
+use super::{Recorded, save_counters, saved_counters, until};
 
 const CPU_1: &str = "/sys/devices/system/cpu/cpu1/online";
 /// Loading the drivers takes longer than a schedule.
@@ -20,18 +19,6 @@ pub struct Subject {
     pub rings: [&'static str; 3],
     /// False where the kernel cannot keep a ring circling.
     pub snapshots: bool,
-}
-
-struct Dice(TestRng);
-
-impl Dice {
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.0.next_u32() as usize % choices.len()].clone()
-    }
-
-    fn between(&mut self, least: u32, most: u32) -> u32 {
-        least + self.0.next_u32() % (most - least + 1)
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -136,7 +123,8 @@ fn schedule(dice: &mut Dice, subject: Subject, cpus: Cpus) -> (String, bool) {
     let interrupted = dice.between(0, 5) == 0;
     lines.push(match (interrupted, target) {
         (true, _) => format!(
-            "kill -{} $recorder; wait $recorder; touch enough",
+            "{}; kill -{} $recorder; wait $recorder; touch enough",
+            save_counters("told"),
             dice.pick(&["TERM", "HUP"])
         ),
         (_, OneThread) => "kill -KILL $command".into(),
@@ -157,18 +145,18 @@ fn assert_nothing_is_left(guest: &mut Guest) {
 }
 
 fn run(guest: &mut Guest, subject: Subject, seed: u64) -> Result<(), String> {
-    let dice = &mut Dice(TestRng::from_seed(
-        RngAlgorithm::ChaCha,
-        [seed.to_le_bytes(); 4].as_flattened(),
-    ));
+    let dice = &mut Dice::new(seed);
     let (script, interrupted) = schedule(dice, subject, guest.machine.1);
+    let script = format!("# seed {seed}\n{script}");
     let (recorded, output) = Recorded::unjudged(guest, User::Root, &script, 0);
     let said = output.stderr;
     let calm = guest.root("cat calm");
     let calm = (calm.status == 0 && !interrupted).then(|| Counters::parse(&calm.stdout));
+    let told = interrupted.then(|| saved_counters(guest, "told"));
     assert_nothing_is_left(guest);
     let evidence = Evidence {
         calm: calm.as_ref(),
+        told_to_end: told.as_ref(),
         ran_outside: [false, interrupted],
         ..recorded.evidence()
     };

@@ -117,3 +117,13 @@ fn the_lines_of_the_manuals_work_or_are_refused_by_name() {
         10_000
     );
 }
+
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn both_perfs_decode_each_modes_file_with_no_warning() {
+    for machine in [COUNTED, NEW_TWO_CPUS] {
+        for event in [TRBE, ETR, SPE] {
+            modes::each_modes_file_decodes(&mut machine.guest("rate=500000"), event);
+        }
+    }
+}

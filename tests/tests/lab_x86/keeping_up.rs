@@ -3,7 +3,7 @@
 use aux_tests::lab::{Machine, User};
 
 use crate::cases::Recorded;
-use crate::cases::loss::{self, FAMILY, beside_neighbours, flood};
+use crate::cases::loss::{self, FAMILY, beside_neighbours, flood, to_slow_storage};
 use crate::{COUNTED, NEW_COUNTED, OLD_COUNTED, TWO_CPUS};
 
 #[test]
@@ -148,4 +148,18 @@ fn an_inherited_real_time_class_is_reported_unless_it_is_declined() {
         );
         assert_eq!(recorded.report["real_time"], real_time);
     }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_full_ring_that_waits_for_storage_does_not_starve_the_command() {
+    let mut guest = COUNTED.guest("rate=60000000 broadwell=1");
+    let script = to_slow_storage("-m,128K --staging 256K", "spin 60", 64, 30);
+    let recorded = Recorded::by(&mut guest, User::Root, &script);
+    const SWITCH: u32 = 14;
+    let switches = recorded.assert_accounted().file.record_counts[&SWITCH];
+    assert!(
+        switches < 1000 && recorded.count("lost_records") == 0,
+        "{switches}"
+    );
 }

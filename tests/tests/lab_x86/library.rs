@@ -59,7 +59,7 @@ fn a_tracer_tells_of_a_loss_and_recovers() {
 /// Whether each take was whole, and how many packets libipt finds in it.
 fn takes(steps: &str) -> Vec<(bool, usize)> {
     let mut guest = COUNTED.guest("rate=10000000");
-    guest.install(&host::cargo_build(&["--workspace", "--bin", "takes"]));
+    guest.install(env!("CARGO_BIN_EXE_takes").as_ref());
     let said = guest.user(&format!("takes {steps}")).ok().stdout;
     let take = |(line, number): (&str, u32)| {
         let desk = Desk::with(&guest.get(&format!("take-{number}")));
@@ -90,4 +90,28 @@ fn no_take_is_whole_while_tracing_is_off_after_a_loss() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn no_take_is_whole_once_the_thread_has_exited() {
     assert_eq!(takes("orphan on work take take"), [(false, 0); 2]);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_recorder_leaves_its_host_as_it_found_it() {
+    let mut guest = COUNTED.guest("");
+    guest.install(env!("CARGO_BIN_EXE_embedder").as_ref());
+    for user in User::ALL {
+        let said = guest
+            .run(user, "ulimit -Sn 40; ignoring 17 embedder record")
+            .ok()
+            .stdout;
+        let (before, after) = said.trim().split_once('\n').unwrap();
+        assert_eq!(before, after);
+        guest.root("rm perf.data").ok();
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_forked_child_gets_errors_from_a_tracer_and_keeps_its_memory() {
+    let mut guest = COUNTED.guest("");
+    guest.install(env!("CARGO_BIN_EXE_embedder").as_ref());
+    guest.user("embedder fork").ok();
 }

@@ -94,7 +94,6 @@ fn the_command_has_the_terminal_and_the_shell_gets_it_back() {
         "{shown}"
     );
 
-    // Ctrl-C goes to the command alone, and the recording ends with it.
     let interrupted =
         format!("terminal --after ready '\x03' {record} sh -c 'spin 5; echo ready; exec spin'");
     guest.user(&interrupted).exits(130);

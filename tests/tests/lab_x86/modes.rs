@@ -134,3 +134,11 @@ fn the_lines_of_perfs_manual_work_or_are_refused_by_name() {
     ];
     modes::lines_work_or_are_refused(&mut COUNTED.guest(""), &lines);
 }
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn both_perfs_decode_each_modes_file_with_no_warning() {
+    for (machine, module) in [(COUNTED, "broadwell=1"), (NEW_TWO_CPUS, "")] {
+        modes::each_modes_file_decodes(&mut machine.guest(module), "intel_pt//u");
+    }
+}

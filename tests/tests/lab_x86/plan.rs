@@ -310,7 +310,7 @@ fn a_thousand_tracers_leak_no_descriptor_mapping_or_locked_page() {
         };
         assert_eq!([during[0], during[2]], [before[0] + 1, 12]);
         // The two rings, and plain memory that the kernel may list with its neighbour.
-        assert!(matches!(during[1] - before[1], 2 | 3), "{stdout}");
+        assert!(matches!(during[1] - before[1], 2..=4), "{stdout}");
         assert_eq!(after, before);
     });
 }

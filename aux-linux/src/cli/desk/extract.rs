@@ -1,13 +1,14 @@
 //! `aux-linux extract`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::open;
 use crate::cli::output::{counted, print, write_json};
-use crate::desk::extract::{Extracted, LIBIPT_ARGS, extract};
+use crate::desk::extract::{Extracted, LIBIPT_ARGS, create_new, extract};
 use crate::error::Context;
+use crate::output::create_private_folder;
 use crate::plan::Bytes;
 use crate::{Error, Result};
 
@@ -22,6 +23,7 @@ Examples:
   trc_pkt_lister -ss_dir trace/cpu0.snapshot -logstdout    # CoreSight")]
 pub(in crate::cli) struct Args {
     /// A perf.data file or pipe stream; - for standard input
+    #[arg(default_value = "perf.data")]
     file: PathBuf,
     /// The folder to write to. No file in it is overwritten
     #[arg(short, long, value_name = "DIR")]
@@ -40,13 +42,13 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
     let (reader, _) = open(&args.file)?;
     let is_new = !folder.exists();
-    fs::create_dir_all(folder).context(format_args!("create the folder {folder:?}"))?;
+    create_private_folder(folder).context(format_args!("create the folder {folder:?}"))?;
     let extracted = extract(reader, folder).inspect_err(|_| {
         // This fails, as it should, once any trace has been written.
         let _ = is_new.then(|| fs::remove_dir(folder));
     })?;
 
-    let written = File::create_new(&manifest).and_then(|file| {
+    let written = create_new(&manifest).and_then(|file| {
         let mut out = BufWriter::new(file);
         write_json(&mut out, &extracted)?;
         out.flush()

@@ -2,6 +2,7 @@
 
 mod extract;
 mod inspect;
+mod kcore;
 mod repair;
 
 use std::fs::{File, Metadata};
@@ -37,8 +38,8 @@ fn open(path: &Path) -> Result<(Reader<'static>, Metadata)> {
             ));
         }
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
-    } else if path.join("data").is_file() {
-        File::open(path.join("data"))
+    } else if let Some(recording) = kcore::recording_in(path) {
+        File::open(recording)
     } else if path.is_dir() {
         Err(io::ErrorKind::IsADirectory.into())
     } else {

@@ -1,18 +1,17 @@
 //! `aux-linux repair`.
 
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
-use super::open;
-use crate::cli::output::{counted, print, write_json};
+use super::{kcore, open};
+use crate::cli::output::{counted, print, say, write_json};
+use crate::desk::Reader;
 use crate::desk::repair::{Repaired, repair};
 use crate::error::Context;
+use crate::output::{Kept, Output, is_same_file, is_standard_output, refusal};
 use crate::plan::Bytes;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Make a file that perf 6.1 reads from a killed, cut, piped or newer recording.
 #[derive(clap::Args)]
@@ -22,8 +21,9 @@ Examples:
   zstd -dc trace.zst | aux-linux repair - -o perf.data")]
 pub(in crate::cli) struct Args {
     /// A perf.data file or pipe stream; - for standard input. It is never altered
+    #[arg(default_value = "perf.data")]
     file: PathBuf,
-    /// The file to write. One that exists is kept as OUT.old
+    /// The file to write, or a folder for one from `perf record --kcore`. One that exists is kept as OUT.old
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Print one JSON object
@@ -34,70 +34,101 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(args: Args) -> Result<u8> {
     let path = &args.output;
     let (reader, input) = open(&args.file)?;
-    let old = name_for_existing(path, &input)?;
-    let folder = path.with_file_name(".");
-    // Trace shows all that a program did, so the file is private, as perf's is.
-    let draft = NamedTempFile::with_prefix_in("repairing-", &folder);
-    let draft = draft.context(format_args!("create {path:?}"))?;
-
-    let repaired = match repair(reader, draft.as_file(), &folder) {
-        Ok(repaired) => repaired,
-        // A stream cannot be read again, so what has been saved of it stays.
-        Err(error) if error.kind() == ErrorKind::Io && !input.is_file() => {
-            put_in_place(draft, path, old)?;
-            let message = format!("{error}; {path:?} holds the start, and can be repaired");
-            return Err(Error::new(ErrorKind::Io, message));
-        }
-        Err(error) => return Err(error),
+    let has_image = !kcore::images(&args.file).is_empty();
+    check_output(path, &input, has_image)?;
+    let (repaired, kept) = match has_image {
+        true => into_folder(reader, &args.file, path)?,
+        false => into_file(reader, path, !input.is_file())?,
     };
-    (draft.as_file().set_len(repaired.file_bytes)).context(format_args!("finish {path:?}"))?;
-    put_in_place(draft, path, old)?;
+    kept.note.iter().for_each(|note| say(note));
+    let written = match (&kept.path, &kept.note) {
+        (Some(other), Some(_)) => Some(other.as_path()),
+        (None, None) => None,
+        _ => Some(path.as_path()),
+    };
+    if written.is_none() {
+        say(&format!(
+            "the input holds no trace, so {path:?} is left as it was"
+        ));
+    }
     print(|out| match args.json {
         true => write_json(out, &repaired),
-        false => write_text(out, path, &repaired),
+        false => write_text(out, written, &repaired),
     })?;
     Ok(0)
 }
 
-fn put_in_place(draft: NamedTempFile, path: &Path, old: Option<PathBuf>) -> Result<()> {
-    let (_, draft) = draft
-        .keep()
-        .map_err(io::Error::from)
-        .context("keep the repaired file")?;
-    let renamed = old
-        .map_or(Ok(()), |old| fs::rename(path, old))
-        .and_then(|()| fs::rename(&draft, path));
-    renamed.context(format_args!("put {draft:?} in place of {path:?}"))
+fn repair_to(
+    reader: Reader,
+    file: &File,
+    folder: &Path,
+    on_trace: impl FnOnce(),
+) -> Result<Repaired> {
+    let repaired = repair(reader, file, folder, on_trace)?;
+    (file.set_len(repaired.file_bytes)).context("finish the repaired file")?;
+    Ok(repaired)
 }
 
-/// Where a file at `path` will go: `path.old`, unless that would harm the `input`.
-fn name_for_existing(path: &Path, input: &Metadata) -> Result<Option<PathBuf>> {
-    let existing = fs::metadata(path).ok();
-    if path == Path::new("-")
-        || existing
-            .as_ref()
-            .is_some_and(|existing| !existing.is_file())
-    {
+/// A stream cannot be read again, so it gets its name with its first trace, and keeps it whatever follows.
+fn into_file(reader: Reader, path: &Path, is_stream: bool) -> Result<(Repaired, Kept)> {
+    let mut output = Output::create(path)?;
+    let file = output.file().context(format_args!("create {path:?}"))?;
+    let (folder, mut published) = (output.folder().to_owned(), false);
+    let repaired = repair_to(reader, &file, &folder, || {
+        published = is_stream;
+        drop(is_stream.then(|| output.publish()));
+    });
+    match repaired {
+        Ok(repaired) if repaired.trace_bytes == 0 => Ok((repaired, output.finish_empty())),
+        Ok(repaired) => Ok((repaired, output.finish()?)),
+        Err(error) if published => {
+            let path = output.finish()?.path.unwrap_or(path.into());
+            let message = format!("{error}; {path:?} holds the start, and can be repaired");
+            Err(Error::new(error.kind(), message))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn into_folder(reader: Reader, original: &Path, path: &Path) -> Result<(Repaired, Kept)> {
+    let draft = kcore::Draft::new(original, path)
+        .context(format_args!("copy the kernel's image to {path:?}"))?;
+    let repaired = repair_to(reader, &draft.recording, draft.folder(), || {})?;
+    let kept = draft
+        .keep(repaired.trace_bytes > 0)
+        .map_err(|cause| refusal(path, cause))?;
+    Ok((repaired, kept))
+}
+
+/// Only a recording may be moved aside, and never the `input`.
+fn check_output(path: &Path, input: &Metadata, is_folder: bool) -> Result<()> {
+    let is_recording = path.is_file() || is_folder && kcore::recording_in(path).is_some();
+    if is_standard_output(path) || path.exists() && !is_recording {
         return Err(Error::usage(format!(
             "{path:?} is not a regular file, and perf needs one: give -o a file's name"
         )));
     }
-    if existing.is_none() {
-        return Ok(None);
-    }
-    let old = path.with_added_extension("old");
-    for path in [path, &old] {
-        let identity = |file: &Metadata| (file.dev(), file.ino());
-        if fs::metadata(path).is_ok_and(|file| identity(&file) == identity(input)) {
+    let Ok(real) = fs::canonicalize(path) else {
+        return Ok(());
+    };
+    for (shown, path) in [
+        (path, &real),
+        (
+            &path.with_added_extension("old"),
+            &real.with_added_extension("old"),
+        ),
+    ] {
+        let file = fs::metadata(kcore::recording_in(path).unwrap_or(path.clone()));
+        if file.is_ok_and(|file| is_same_file(&file, input)) {
             return Err(Error::usage(format!(
-                "{path:?} is the input, which is never replaced: give -o another name"
+                "{shown:?} is the input, which is never replaced: give -o another name"
             )));
         }
     }
-    Ok(Some(old))
+    Ok(())
 }
 
-fn write_text(out: &mut dyn Write, path: &Path, repaired: &Repaired) -> io::Result<()> {
+fn write_text(out: &mut dyn Write, path: Option<&Path>, repaired: &Repaired) -> io::Result<()> {
     for flaw in &repaired.flaws {
         writeln!(out, "input:   {flaw}")?;
     }
@@ -107,6 +138,9 @@ fn write_text(out: &mut dyn Write, path: &Path, repaired: &Repaired) -> io::Resu
     if repaired.flaws.is_empty() && repaired.changes.is_empty() {
         writeln!(out, "Nothing needed repair.")?;
     }
+    let Some(path) = path else {
+        return Ok(());
+    };
     writeln!(
         out,
         "Wrote {path:?}: {} of {} trace in {}.",

@@ -118,7 +118,7 @@ pub(in crate::cli) struct Args {
     /// Keep only the newest trace, saved on SIGUSR2; -Se also at exit, -S64K only that much
     #[arg(short = 'S', long, value_name = "[e][SIZE]", num_args = 0..=1, require_equals = true, default_missing_value = "", value_parser = parse_snapshots, help_heading = "Control")]
     snapshot: Option<Snapshots>,
-    /// Keep only the newest trace, saved if the command crashes or exits non-zero
+    /// Keep only the newest trace, saved if the command fails or a signal ends the recording
     #[arg(long, help_heading = "Control")]
     snapshot_on_failure: bool,
     /// Start tracing after MS milliseconds, only in ranges such as 10-20,40-50, or with -1 on command
@@ -200,6 +200,7 @@ impl Args {
             schedule: self.delay.as_deref().map_or(Ok(None), parse_schedule)?,
             control: self.control.clone(),
             filters: self.filter.clone(),
+            owns_process: true,
             ..Options::default()
         })
     }

@@ -10,7 +10,7 @@ use rustix::stdio::{stderr, stdout};
 use serde::{Serialize, Serializer};
 
 use crate::cli::output::write_json;
-use crate::pipeline::is_standard_output;
+use crate::output::is_standard_output;
 use crate::record::Summary;
 use crate::{Error, Result};
 
@@ -18,6 +18,7 @@ use crate::{Error, Result};
 struct Report<'a> {
     event: &'a str,
     software: bool,
+    output: Option<String>,
     exit_status: u8,
     failure: Option<String>,
     size_limit_reached: bool,
@@ -74,7 +75,7 @@ pub(super) struct Destination<'a> {
 /// Which file a path leads to, with `-` for standard output. A terminal or `/dev/null` is none.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     let file = match is_standard_output(path) {
-        true => fs::metadata("/dev/stdout"),
+        true => fs::metadata("/proc/self/fd/1"),
         false => fs::metadata(path),
     };
     let file = file
@@ -149,6 +150,7 @@ fn report(summary: &Summary, exit_status: u8) -> Report<'_> {
     let all_gaps: u64 = GapKind::ALL.iter().map(|&kind| summary.count(kind)).sum();
     Report {
         event: &summary.event,
+        output: summary.path().map(|path| path.to_string_lossy().into()),
         software: hardware.is_none(),
         exit_status,
         failure: summary.failure().map(ToString::to_string),

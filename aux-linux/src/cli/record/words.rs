@@ -1,6 +1,7 @@
 //! The summary of a recording: what was kept, what was lost, and what would have prevented it.
 
 use std::fmt::Write;
+use std::path::Path;
 
 use aux_core::{Driver, GapKind};
 
@@ -12,15 +13,24 @@ use crate::record::{Hardware, Options, Summary, Target};
 pub(super) fn summary(summary: &Summary, options: &Options) -> String {
     let stored = &summary.stored;
     let hardware = summary.hardware.as_ref();
-    if stored.chunks == 0 && !options.output.keep_if_empty {
+    if stored.dropped && !options.output.keep_if_empty {
         return match hardware.and_then(|hardware| hardware.snapshots) {
             Some(1..) => "no snapshot held any trace, so no file was kept".into(),
             _ => "no snapshot was taken, so no file was kept".into(),
         };
     }
+    // The path as it was typed, unless the file has another name.
+    let asked = &options.output.output;
+    let is_asked = |path: &&Path| {
+        std::fs::canonicalize(asked)
+            .is_ok_and(|asked| std::fs::canonicalize(path).is_ok_and(|path| path == asked))
+    };
     let mut text = format!(
-        "{:?}: {} of {} trace in {}, {}",
-        options.output.output,
+        "{}: {} of {} trace in {}, {}",
+        match summary.path().filter(|path| !is_asked(path)) {
+            _ if stored.dropped => format!("{asked:?} is left as it was"),
+            other => format!("{:?}", other.unwrap_or(asked)),
+        },
         Bytes(stored.trace_bytes),
         summary.event.escape_debug(),
         counted(stored.chunks, "chunk"),

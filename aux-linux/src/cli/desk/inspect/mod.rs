@@ -22,6 +22,7 @@ Examples:
   zstd -dc trace.zst | aux-linux inspect -")]
 pub(in crate::cli) struct Args {
     /// A perf.data file or pipe stream; - for standard input
+    #[arg(default_value = "perf.data")]
     file: PathBuf,
     /// Print one JSON object
     #[arg(long)]

@@ -33,6 +33,7 @@ pub(super) struct Report<'a> {
 #[derive(Serialize)]
 struct Counts {
     chunks: u64,
+    aux_samples: u64,
     trace_bytes: u64,
     aux_records: u64,
     announced_bytes: u64,
@@ -71,6 +72,7 @@ impl Counts {
     fn new(total: impl Fn(fn(&Ring) -> u64) -> u64, gaps: &Ledger<0>) -> Self {
         Self {
             chunks: total(|ring| ring.chunks),
+            aux_samples: total(|ring| ring.samples),
             trace_bytes: total(|ring| ring.trace_bytes),
             aux_records: total(|ring| ring.aux_records),
             announced_bytes: total(|ring| ring.announced_bytes),

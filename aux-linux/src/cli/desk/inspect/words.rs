@@ -50,7 +50,14 @@ pub(super) fn write_text(out: &mut dyn Write, survey: &Survey) -> io::Result<()>
         out,
         "trace    {} in {}, {}",
         Bytes(survey.total(|ring| ring.trace_bytes)),
-        counted(survey.total(|ring| ring.chunks), "chunk"),
+        match (
+            survey.total(|ring| ring.chunks),
+            survey.total(|ring| ring.samples)
+        ) {
+            (chunks, 0) => counted(chunks, "chunk"),
+            (0, samples) => counted(samples, "sample"),
+            (chunks, samples) => counted(chunks, "chunk") + " and " + &counted(samples, "sample"),
+        },
         counted(survey.total(|ring| ring.aux_records), "AUX record"),
     )?;
     write_rings(out, survey)?;
@@ -168,6 +175,9 @@ fn write_verdict(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
             totals.count(GapKind::Pause),
         ) {
             (0, _) => return writeln!(out, "No ring loss, but the file holds no trace."),
+            _ if survey.total(|ring| ring.samples) > 0 => {
+                "No ring loss, and each sample has the moment before it"
+            }
             (_, 0) => "Whole: no ring loss",
             _ => "No ring loss between the pauses",
         };
