@@ -24,7 +24,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
 fn run<C: Counter>(input: &mut Unstructured, wrap: u64) -> Result<()> {
     use Hardware::*;
-    let hardware = [IntelPt, TrbeFill, TrbeWrap, Spe, Etr, IntelPtSingleEntry].get(input.choose_index(7)?);
+    let hardware =
+        [IntelPt, TrbeFill, TrbeWrap, Spe, Etr, IntelPtSingleEntry].get(input.choose_index(7)?);
     let page = 16 << input.int_in_range(0..=3)?;
     let mut buffer = vec![0xee; page << input.int_in_range(1..=4)?];
     let start = wrap.wrapping_sub(page as u64 * input.int_in_range(1..=40)?);
@@ -189,7 +190,8 @@ impl<'a, C: Counter> Recording<'a, C> {
 
     fn follow(&mut self, step: &Step) {
         assert!(!step.would_overwrite);
-        self.in_hardware.extend(std::iter::repeat_n(0, step.padding));
+        self.in_hardware
+            .extend(std::iter::repeat_n(0, step.padding));
         self.woken |= step.wake;
         self.records.extend(step.records());
         for record in step.records() {
