@@ -5,6 +5,7 @@
 //! | read a ring that the kernel fills | `ControlPage`, then [`Consumer`] and [`record::Records`] |
 //! | fill and read a ring of your own | [`Ring`], [`Producer`] and [`Consumer`] |
 //! | read one in overwrite mode | [`snapshot`] |
+//! | describe an event, or read a record's trailer | [`Attr`] |
 //! | look at a copied control page | [`MmapPage`] and [`TimeConv`] |
 //! | choose sizes before mapping | [`sizing`] |
 //! | know when trace was lost, and when to restart | [`monitor`] |
@@ -41,6 +42,7 @@
 #[cfg(test)]
 extern crate std;
 
+mod attr;
 mod describe;
 mod driver;
 mod ledger;
@@ -54,6 +56,7 @@ mod ring;
 pub mod sizing;
 pub mod snapshot;
 
+pub use attr::{Attr, AttrFlags, SampleType};
 pub use driver::Driver;
 pub use ledger::{Gap, GapKind, Ledger};
 #[cfg(all(target_has_atomic = "64", not(loom)))]

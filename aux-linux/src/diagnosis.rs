@@ -3,12 +3,12 @@
 use aux_core::Driver;
 use rustix::io::Errno;
 
-use crate::attr::{Attr, flag};
 use crate::plan::{Bytes, Plan};
 use crate::pmu::Sysfs;
 use crate::privilege::{Privilege, under_seccomp};
 use crate::sys::mapping::MapError;
 use crate::{Error, ErrorKind, cpus};
+use aux_core::{Attr, AttrFlags};
 
 const SECCOMP: &str = "a seccomp filter, such as a container's, blocks perf_event_open; allow that call, or add CAP_PERFMON to the container";
 
@@ -159,7 +159,7 @@ fn refusal(errno: Errno, attr: &Attr, tid: Option<i32>) -> String {
     let Privilege { paranoid, capable } = Privilege::current();
     let (needed, what) = match tid {
         None => (0, "tracing whole CPUs"),
-        Some(_) if !attr.has(flag::EXCLUDE_KERNEL) => {
+        Some(_) if !attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL) => {
             (1, "tracing the kernel (/u alone would not)")
         }
         Some(_) => (2, "tracing"),

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use aux_core::sizing::{Budget, PageSize};
 
-use crate::attr::Attr;
 use crate::desk::repair::repair_bytes;
 use crate::desk::survey::Survey;
 use crate::desk::{Input, Reader};
 use crate::plan::{self, Bytes, Machine, Memlock, RingSizes};
 use crate::pmu::{EventSpec, Field};
 use crate::{Result, cpus};
+use aux_core::Attr;
 
 /// A machine to plan for.
 #[derive(Clone, Copy, Debug)]

@@ -15,15 +15,12 @@
     )
 )]
 
-mod attr;
 #[cfg(feature = "cli")]
 mod cli;
-mod cpus;
 #[cfg(feature = "desk")]
 mod desk;
 mod diagnosis;
 mod endings;
-mod error;
 mod filter;
 #[cfg(fuzzing)]
 #[doc(hidden)]
@@ -41,11 +38,12 @@ mod step;
 mod sys;
 mod tracer;
 
+use aux_base::cpus;
+pub use aux_base::{Error, ErrorKind, Notice, Result, Setting};
 pub use aux_core;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as cli_main;
-pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "unstable-harness")]
 #[doc(hidden)]
 pub use pipeline::harness;

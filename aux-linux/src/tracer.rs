@@ -6,13 +6,13 @@ use aux_core::{Driver, GapKind, Grant, Width};
 use rustix::process::Pid;
 use rustix::thread::gettid;
 
-use crate::error::Context;
 use crate::plan::{Machine, RingSizes};
 use crate::pmu::{self, Scope, Sysfs};
 use crate::sys::event::Event;
 use crate::sys::mapping::{LazyMemory, Rings};
 use crate::sys::unforked::{Unforked, Witness};
 use crate::{Error, ErrorKind, Result, diagnosis};
+use aux_base::Context;
 
 /// What follows PT's sync packet to make a PSB+ with tracing off: MODE.Exec and PSBEND.
 const SYNC_END: [u8; 4] = [

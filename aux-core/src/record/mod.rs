@@ -25,6 +25,8 @@ pub use layout::{
 };
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::{Attr, SampleType};
+
 const HEADER: usize = size_of::<Header>();
 
 /// The whole records in a grant of the data ring. It ends at the first malformed one.
@@ -127,6 +129,19 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn read<T: FromBytes + IntoBytes>(&self, offset: usize) -> Option<T> {
         self.bytes.split(offset)?.1.read()
+    }
+
+    /// Where the trailer's word `field` starts, if an event with `attr` wrote the record.
+    #[inline]
+    pub fn trailer_offset(&self, attr: &Attr, field: SampleType) -> Option<usize> {
+        let offset = self.bytes.len().checked_sub(attr.trailer_back(field)?)?;
+        (offset >= HEADER).then_some(offset)
+    }
+
+    /// The start of the trailer's word `field`: a `u64`, or for `TID` and `CPU` one or two `u32`.
+    #[inline]
+    pub fn trailer<T: FromBytes + IntoBytes>(&self, attr: &Attr, field: SampleType) -> Option<T> {
+        self.read(self.trailer_offset(attr, field)?)
     }
 
     /// The fixed part that follows the header.

@@ -2,8 +2,8 @@
 
 use aux_core::GapKind;
 
-use super::output::counted;
 use crate::plan::Bytes;
+use aux_base::counted;
 
 /// "2 flush pauses: …", for `count` gaps whose amounts add up to `amount`.
 pub(super) fn describe(kind: GapKind, count: u64, amount: u64) -> String {

@@ -7,7 +7,7 @@ use clap_complete::Shell;
 
 use super::Cli;
 use crate::Result;
-use crate::error::Context;
+use aux_base::Context;
 
 #[derive(Subcommand)]
 pub(super) enum Command {

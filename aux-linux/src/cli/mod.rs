@@ -3,6 +3,7 @@
 #[cfg(feature = "desk")]
 mod desk;
 mod doctor;
+mod flags;
 mod gaps;
 #[cfg(feature = "manuals")]
 mod manuals;
@@ -65,7 +66,7 @@ pub fn main() -> ExitCode {
         Command::Manuals(command) => manuals::run(command),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
-        say(&error.to_string());
+        say(&flags::worded(error.message()));
         match error.kind() {
             ErrorKind::Usage => 2,
             ErrorKind::CommandNotRunnable => 126,

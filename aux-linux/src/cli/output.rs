@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use serde::Serialize;
 
 use crate::Result;
-use crate::error::Context;
+use aux_base::Context;
 
 /// Writes to standard output. A reader that has seen enough and left is no failure.
 pub(super) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -31,14 +31,4 @@ pub(super) fn write_json(out: &mut dyn Write, report: &impl Serialize) -> io::Re
 /// Tells the user. It cannot fail: a closed terminal must not cost a recording.
 pub(super) fn say(text: &str) {
     let _ = io::stderr().write_all(format!("aux-linux: {text}\n").as_bytes());
-}
-
-/// "1 chunk", "2 losses".
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with('s') => "es",
-        _ => "s",
-    };
-    format!("{count} {noun}{ending}")
 }

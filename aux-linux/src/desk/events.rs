@@ -7,8 +7,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::{damaged, unsupported, words};
 use crate::Result;
-use crate::attr::{Attr, sample};
 use crate::perfdata::encode::EventDesc;
+use aux_core::{Attr, SampleType};
 
 const MAX_EVENTS: usize = 4096;
 pub(super) const MAX_IDS: usize = 1 << 20;
@@ -65,7 +65,7 @@ impl Events {
             let index = self.list.len() as u16;
             self.differing.extend(ids.iter().map(|&id| (id, index)));
         }
-        if attr.sample_type & super::sample::AUX != 0 {
+        if attr.sample_type.contains(SampleType::AUX) {
             let index = self.list.len() as u16;
             self.sampling_trace
                 .extend(ids.iter().map(|&id| (id, index)));
@@ -81,7 +81,7 @@ impl Events {
         let Ok((count, entries)) = u64::read_from_prefix(body) else {
             return;
         };
-        let lacks_cpu = |event: &EventDesc| event.attr.sample_type & sample::CPU == 0;
+        let lacks_cpu = |event: &EventDesc| !event.attr.sample_type.contains(SampleType::CPU);
         let wanted = self.list.iter().any(lacks_cpu);
         let entries = entries.chunks(32).flat_map(<[u64; 4]>::read_from_bytes);
         for [id, _, cpu, _] in entries.take(count as usize) {
@@ -124,21 +124,20 @@ impl Events {
         let Some(first) = self.list.first() else {
             return Origin::default();
         };
-        let size = usize::from(record.header().size);
-        let locate = |back: Option<usize>| size.checked_sub(back?).filter(|&at| at >= fixed);
-        let id = locate(id_back(&first.attr)).and_then(|at| record.read::<u64>(at));
+        let locate = |attr, field| record.trailer_offset(attr, field).filter(|&at| at >= fixed);
+        let id = locate(&first.attr, id_field(&first.attr)).and_then(|at| record.read::<u64>(at));
         let index = id.and_then(|id| self.differing.get(&id));
         let attr = index.map_or(&first.attr, |&index| &self.list[usize::from(index)].attr);
 
-        let field = |bit| locate(attr.trailer_back(bit));
-        let cpu_at = field(sample::CPU);
+        let field = |bit| locate(attr, bit);
+        let cpu_at = field(SampleType::CPU);
         let cpu = cpu_at.and_then(|at| record.read(at));
         let cpu = cpu.or_else(|| self.cpus.get(&id?).copied());
         Origin {
-            tid: field(sample::TID).and_then(|at| record.read(at + size_of::<u32>())),
+            tid: field(SampleType::TID).and_then(|at| record.read(at + size_of::<u32>())),
             cpu: cpu.filter(|&cpu| cpu != u32::MAX),
             // Records that a recorder makes up carry no time.
-            time: (field(sample::TIME).and_then(|at| record.read(at)))
+            time: (field(SampleType::TIME).and_then(|at| record.read(at)))
                 .filter(|&time| time != 0 && time != u64::MAX),
             cpu_at,
         }
@@ -146,8 +145,14 @@ impl Events {
 }
 
 fn id_back(attr: &Attr) -> Option<usize> {
-    let identifier = attr.trailer_back(sample::IDENTIFIER);
-    identifier.or(attr.trailer_back(sample::ID))
+    attr.trailer_back(id_field(attr))
+}
+
+fn id_field(attr: &Attr) -> SampleType {
+    match attr.sample_type.contains(SampleType::IDENTIFIER) {
+        true => SampleType::IDENTIFIER,
+        false => SampleType::ID,
+    }
 }
 
 #[cfg(test)]
@@ -160,7 +165,10 @@ mod tests {
     #[test]
     fn a_record_is_read_by_its_own_events_layout_and_the_index_supplies_its_cpu() {
         let mut events = Events::default();
-        for (id, fields) in [(1u64, sample::TIME | sample::CPU), (2, sample::TIME)] {
+        for (id, fields) in [
+            (1u64, SampleType::TIME | SampleType::CPU),
+            (2, SampleType::TIME),
+        ] {
             let mut attr = Attr::new(8);
             attr.sample_type |= fields;
             events.add(attr.as_bytes(), id.as_bytes()).unwrap();

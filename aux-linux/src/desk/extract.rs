@@ -14,9 +14,9 @@ use super::info::{Info, IntelPt};
 use super::reader::{Item, PerRing, Recording, segment_end};
 use super::{Flaw, Reader, RingId, opencsd};
 use crate::Result;
-use crate::error::Context;
 use crate::output::PRIVATE;
 use crate::perfdata::layout::feature;
+use aux_base::Context;
 
 /// The most padding that a chunk can end with.
 const MAX_PADDING: u64 = 7;

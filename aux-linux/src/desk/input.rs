@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Result;
-use crate::error::Context;
+use aux_base::Context;
 
 /// Holds any record, and stays in the processor's cache while trace passes through.
 const CAPACITY: usize = 256 << 10;

@@ -12,8 +12,8 @@ use super::RingId;
 use super::coresight::{CoreSight, Model, Tracer};
 use super::extract::write_new;
 use crate::Result;
-use crate::error::Context;
 use crate::output::PRIVATE_FOLDER;
+use aux_base::Context;
 
 const DEVICES: &str = "devices";
 

@@ -19,9 +19,9 @@ use super::flaw::{FlawKind, Flaws};
 use super::info::Info;
 use super::{Input, damaged, sample, unsupported, words};
 use crate::Result;
-use crate::attr::Attr;
 use crate::perfdata::layout::{Auxtrace, kind};
 use crate::perfdata::mark::Mark;
+use aux_core::Attr;
 
 const HEADER: usize = size_of::<Header>();
 const HEADER_TRACING_DATA: u32 = 66;

@@ -19,7 +19,6 @@ use super::info::{Info, WORDS_OFFSET};
 use super::reader::{Item, Recording};
 use super::{Flaw, Reader, RingId, features};
 use crate::Result;
-use crate::error::Context;
 use crate::perfdata::encode::{feature_table, file_start, string};
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{Auxtrace, FileHeader, STORED_ATTR_SIZE, feature, kind};
@@ -27,6 +26,7 @@ use crate::perfdata::mark::Mark;
 use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::plan::Bytes;
 use crate::pmu::cs_etm::STORED_VERSION;
+use aux_base::Context;
 
 /// Gathers records, and lets larger pieces of trace go straight to the file.
 const OUTPUT_BUFFER: usize = 64 << 10;

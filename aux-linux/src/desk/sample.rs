@@ -6,7 +6,7 @@ use aux_core::record::Header;
 use zerocopy::FromBytes;
 
 use super::events::Origin;
-use crate::attr::{Attr, sample};
+use aux_core::{Attr, SampleType};
 
 const ADDR: u64 = 1 << 3;
 const READ: u64 = 1 << 4;
@@ -23,7 +23,6 @@ const MEMORY: u64 = 1 << 15 | 1 << 17;
 const REGS_INTR: u64 = 1 << 18;
 /// The physical address, the cgroup and two page sizes.
 const PLACES: u64 = 1 << 19 | 1 << 21 | 1 << 22 | 1 << 23;
-pub(super) const AUX: u64 = 1 << 20;
 
 const READ_TIMES: u64 = 0b11;
 /// The id, and the count of lost samples.
@@ -118,13 +117,13 @@ pub(super) fn id(attr: &Attr, record: &[u8]) -> Option<u64> {
     let mut fields = Fields {
         record,
         at: size_of::<Header>(),
-        present: attr.sample_type,
+        present: attr.sample_type.bits(),
     };
-    if fields.has(sample::IDENTIFIER) {
+    if fields.has(SampleType::IDENTIFIER.bits()) {
         return fields.take();
     }
-    fields.skip(sample::IP | sample::TID | sample::TIME | ADDR)?;
-    fields.take_if(sample::ID)?
+    fields.skip(SampleType::IP.bits() | SampleType::TID.bits() | SampleType::TIME.bits() | ADDR)?;
+    fields.take_if(SampleType::ID.bits())?
 }
 
 /// Whose sample it is, and where in it the trace lies. `None` if it is not laid out as `attr` says.
@@ -132,13 +131,13 @@ pub(super) fn trace(attr: &Attr, record: &[u8]) -> Option<(Origin, Range<usize>)
     let mut fields = Fields {
         record,
         at: size_of::<Header>(),
-        present: attr.sample_type,
+        present: attr.sample_type.bits(),
     };
-    fields.skip(sample::IDENTIFIER | sample::IP)?;
-    let task: Option<[i32; 2]> = fields.take_if(sample::TID)?;
-    let time = fields.take_if(sample::TIME)?;
-    fields.skip(ADDR | sample::ID | sample::STREAM_ID)?;
-    let cpu: Option<[u32; 2]> = fields.take_if(sample::CPU)?;
+    fields.skip(SampleType::IDENTIFIER.bits() | SampleType::IP.bits())?;
+    let task: Option<[i32; 2]> = fields.take_if(SampleType::TID.bits())?;
+    let time = fields.take_if(SampleType::TIME.bits())?;
+    fields.skip(ADDR | SampleType::ID.bits() | SampleType::STREAM_ID.bits())?;
+    let cpu: Option<[u32; 2]> = fields.take_if(SampleType::CPU.bits())?;
     fields.skip(PERIOD)?;
     fields.skip_lists(attr)?;
     fields.skip(PLACES)?;

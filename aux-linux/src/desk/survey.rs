@@ -15,8 +15,8 @@ use super::reader::{Item, PerRing, segment_end};
 use super::timeline::Timeline;
 use super::{Flaw, Reader, RingId};
 use crate::Result;
-use crate::attr::{Attr, flag};
 use crate::perfdata::layout::{Auxtrace, STEP_PMU_TYPE, feature};
+use aux_core::{Attr, AttrFlags};
 
 /// Gaps of one kind beyond these are counted but not listed.
 const MAX_LISTED: u64 = 10_000;
@@ -287,7 +287,10 @@ pub(crate) struct Advice {
 }
 
 fn event_text(info: &Info, attr: &Attr) -> String {
-    let modifier = match (attr.has(flag::EXCLUDE_KERNEL), attr.has(flag::EXCLUDE_USER)) {
+    let modifier = match (
+        attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL),
+        attr.flags.intersects(AttrFlags::EXCLUDE_USER),
+    ) {
         (true, false) => "u",
         (false, true) => "k",
         _ => "",

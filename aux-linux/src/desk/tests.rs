@@ -9,17 +9,17 @@ use super::reader::Item;
 use super::repair::repair_bytes;
 use super::survey::Survey;
 use super::{Input, Reader};
-use crate::attr::{Attr, sample};
 use crate::perfdata::encode::{push_record, stored_attr, string};
 use crate::perfdata::layout::{MAGIC, feature, kind};
 use crate::{ErrorKind, Result};
+use aux_core::{Attr, SampleType};
 
 const CHUNKS: [[u8; 24]; 3] = [[0xa1; 24], [0xa2; 24], [0xa3; 24]];
 
 /// A CoreSight recording as a pipe stream, as a finished file and as a killed one.
 fn samples() -> [Vec<u8>; 3] {
     let mut attr = Attr::new(8);
-    attr.sample_type |= sample::TIME | sample::CPU;
+    attr.sample_type |= SampleType::TIME | SampleType::CPU;
     let mut pipe = [MAGIC, 16].as_bytes().to_vec();
     let mut push = |kind, words: &[u64], rest: &[u8]| {
         push_record(&mut pipe, kind, 0, &[words.as_bytes(), rest]);

@@ -1,21 +1,19 @@
 //! Address filters: from perf's grammar to the text that the kernel takes.
 
 mod symbols;
-mod syntax;
 
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use aux_base::filter::{Action, Choice, Filter, Place, parse};
 use aux_core::Driver;
-pub(crate) use syntax::parse;
-use syntax::{Action, Choice, Filter, Place};
 
 use self::symbols::Symbol;
-use crate::attr::flag;
 use crate::pmu::{Configured, FilterSlots};
 use crate::{Error, Result};
+use aux_core::AttrFlags;
 
 const OVERLAYFS_MAGIC: u32 = 0x794c_7630;
 
@@ -77,7 +75,7 @@ fn check_limits(filters: &[Filter], configured: &Configured, cpu_wide: bool) -> 
         _ if cpu_wide && any(|filter| filter.file.is_some()) => {
             "the kernel filters by file only for a command, -p or -t, and not for -a or -C".into()
         }
-        _ if unit.attr.has(flag::EXCLUDE_KERNEL) && any(names_the_kernel) => {
+        _ if unit.attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL) && any(names_the_kernel) => {
             "a symbol with no file is the kernel's, which this event leaves out; add '@ FILE', or trace the kernel with /k".into()
         }
         _ => return Ok(()),

@@ -6,8 +6,8 @@ use std::fs::File;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, ReadCache, StringTable, elf};
 
-use super::syntax::Choice;
 use crate::procfs;
+use aux_base::filter::Choice;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Symbol {

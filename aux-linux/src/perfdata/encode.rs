@@ -4,7 +4,7 @@ use aux_core::record::Header;
 use zerocopy::IntoBytes;
 
 use super::layout::{FileHeader, MAGIC, STORED_ATTR_SIZE, Section};
-use crate::attr::Attr;
+use aux_core::Attr;
 
 /// One attr of a file, with the ids that its records carry.
 #[derive(Clone, Debug)]
@@ -16,8 +16,9 @@ pub(crate) struct EventDesc {
 
 /// The attr as every perf since 6.1 reads it. This drops `config3` and `config4`, which no decoder uses.
 pub(crate) fn stored_attr(attr: &Attr) -> Vec<u8> {
-    let size = STORED_ATTR_SIZE as u32;
-    Attr { size, ..*attr }.as_bytes()[..STORED_ATTR_SIZE].to_vec()
+    let mut attr = *attr;
+    attr.size = STORED_ATTR_SIZE as u32;
+    attr.as_bytes()[..STORED_ATTR_SIZE].to_vec()
 }
 
 /// A file's first bytes: its header, then the ids and attrs. The data section is

@@ -84,7 +84,7 @@ mod tests {
     use zerocopy::FromBytes;
 
     use super::*;
-    use crate::attr::Attr;
+    use aux_core::Attr;
 
     #[test]
     fn each_kind_keeps_the_code_that_stored_files_have() {

@@ -4,7 +4,7 @@ use aux_core::record::{Comm, Mmap2, Task, kind};
 use zerocopy::IntoBytes;
 
 use super::encode::{padded, push_record};
-use crate::attr::{Attr, sample};
+use aux_core::{Attr, SampleType};
 
 pub(crate) const MISC_KERNEL: u16 = 1;
 pub(crate) const MISC_USER: u16 = 2;
@@ -43,13 +43,13 @@ impl Sideband<'_> {
         let mut trailer = [0_u64; 6];
         for (word, field) in trailer.iter_mut().zip(self.attr.trailer_fields()) {
             *word = match field {
-                sample::TID => zerocopy::transmute!([pid, tid]),
-                sample::CPU => zerocopy::transmute!([cpu, 0]),
-                sample::TIME => time,
+                SampleType::TID => zerocopy::transmute!([pid, tid]),
+                SampleType::CPU => zerocopy::transmute!([cpu, 0]),
+                SampleType::TIME => time,
                 _ => id,
             };
         }
-        let trailer = &trailer.as_bytes()[..self.attr.trailer_len()];
+        let trailer = &trailer.as_bytes()[..8 * self.attr.trailer_fields().count()];
         push_record(self.out, kind, misc, &[body, text, trailer]);
     }
 

@@ -6,10 +6,10 @@ use zerocopy::FromBytes;
 
 use super::binaries::Binaries;
 use super::flow::FlowSearch;
-use crate::attr::{Attr, sample};
 use crate::perfdata::description::Description;
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{Auxtrace, kind};
+use aux_core::{Attr, SampleType};
 
 const HEADER: usize = size_of::<Header>();
 
@@ -139,7 +139,7 @@ impl<'b> Catalog<'b> {
                 let at = self
                     .record
                     .len()
-                    .checked_sub(self.attr.trailer_back(sample::CPU)?)?;
+                    .checked_sub(self.attr.trailer_back(SampleType::CPU)?)?;
                 let (cpu, _) = u32::read_from_prefix(&self.record[at..]).ok()?;
                 let (id, _) = u64::read_from_prefix(&self.record[HEADER..]).ok()?;
                 self.hardware_ids.retain(|(known, _)| *known != cpu);

@@ -14,11 +14,11 @@ use zerocopy::IntoBytes;
 use super::lane::{Common, Lane};
 use super::progress::Counters;
 use super::staging::Inlet;
-use crate::attr::Attr;
 use crate::perfdata::index::Index;
 use crate::perfdata::layout::{Auxtrace, kind};
 use crate::perfdata::mark::{MARK_BYTES, Mark};
 use crate::perfdata::sideband::{Sideband, Stamp};
+use aux_core::Attr;
 
 /// The most gaps that a report lists. All are counted.
 pub(crate) const LISTED_GAPS: usize = 512;

@@ -7,13 +7,13 @@ use aux_core::{Consumer, Driver};
 
 use super::storage::Io;
 use super::{Drain, Lane, Settings};
-use crate::attr::Attr;
 use crate::perfdata::description::Description;
 use crate::perfdata::encode::EventDesc;
 use crate::pmu::Facts;
 use crate::pmu::intel_pt::IntelPt;
 use crate::record::Ending;
 use crate::{Result, Summary};
+use aux_core::{Attr, AttrFlags};
 
 /// The id that records in the data ring must end with, after a pid and a tid.
 pub const EVENT_ID: u64 = 1;
@@ -61,7 +61,7 @@ pub fn record(output: &Path, setup: Setup, source: impl FnOnce(&mut Harness)) ->
         "intel_pt//u",
     );
     let mut attr = Attr::new(metadata.pmu_type);
-    attr.set(crate::attr::flag::EXCLUDE_KERNEL, true);
+    attr.flags.set(AttrFlags::EXCLUDE_KERNEL, true);
     let description = Description {
         events: vec![EventDesc {
             attr,

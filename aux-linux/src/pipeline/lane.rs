@@ -6,9 +6,9 @@ use aux_core::{AuxFlags, Consumer, Driver, GapKind, Position, Width};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::clue::{Clue, Wanted, What};
-use crate::attr::{Attr, sample};
 use crate::perfdata::sideband::Stamp;
 use crate::sys::cpu::timestamp_counter;
+use aux_core::{Attr, SampleType};
 
 const HEADER: usize = size_of::<Header>();
 
@@ -196,13 +196,13 @@ impl Lane {
 
     /// Accounts for one record, and adapts its copy to the file.
     fn note(&mut self, record: &Record, copy: &mut [u8], common: &mut Common) {
-        if let Some(id) = self.trailer_word(copy, sample::IDENTIFIER)
+        if let Some(id) = self.trailer_word(copy, SampleType::IDENTIFIER)
             && let Some((_, known)) = self.renamed.iter().find(|(new, _)| new.as_bytes() == id)
         {
             id.copy_from_slice(known.as_bytes());
         }
         let mut read = |field| u64::read_from_bytes(self.trailer_word(copy, field)?).ok();
-        let (task, time) = (read(sample::TID), read(sample::TIME).unwrap_or(0));
+        let (task, time) = (read(SampleType::TID), read(SampleType::TIME).unwrap_or(0));
         let task: Option<[u32; 2]> = task.map(|task| zerocopy::transmute!(task));
         common.latest_time = common.latest_time.max(time);
         match record.body() {
@@ -240,7 +240,7 @@ impl Lane {
         self.watch(|monitor, report| monitor.segment(start, aux.size, aux.flags, report));
         let _ = (offset.advance(self.base).0).write_to_prefix(&mut copy[HEADER..]);
         // perf 6.1 pairs a per-thread CoreSight record with its chunk only if it names no CPU.
-        if let (None, Some(cpu)) = (self.cpu, self.trailer_word(copy, sample::CPU)) {
+        if let (None, Some(cpu)) = (self.cpu, self.trailer_word(copy, SampleType::CPU)) {
             cpu[..4].fill(0xff);
         }
     }
@@ -250,7 +250,7 @@ impl Lane {
         // perf 7 makes a decoder for each id, and refuses more than one for a thread's unframed
         // trace. Such trace carries no id, so any CPU's serves.
         if (self.cpu, self.driver) == (None, Driver::Trbe)
-            && let Some(word) = self.trailer_word(copy, sample::CPU)
+            && let Some(word) = self.trailer_word(copy, SampleType::CPU)
             && let Ok((cpu, _)) = u32::read_from_prefix(word)
         {
             let (id, cpu) = *common.first_tracer.get_or_insert((id, cpu));
@@ -259,7 +259,7 @@ impl Lane {
         }
     }
 
-    fn trailer_word<'r>(&self, record: &'r mut [u8], field: u64) -> Option<&'r mut [u8]> {
+    fn trailer_word<'r>(&self, record: &'r mut [u8], field: SampleType) -> Option<&'r mut [u8]> {
         let start = record.len().checked_sub(self.attr.trailer_back(field)?)?;
         record.get_mut(start..start + 8).filter(|_| start >= HEADER)
     }

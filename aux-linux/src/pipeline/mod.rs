@@ -32,9 +32,7 @@ use self::catalog::Catalog;
 use self::drain::{LAST_MARKS_ROOM, LISTED_GAPS};
 use self::storage::Storage;
 use self::writer::Writer;
-use crate::attr::flag;
 use crate::endings::Endings;
-use crate::error::Context;
 use crate::output::{self, Kept, Output, Stream};
 use crate::perfdata::description::Description;
 use crate::perfdata::encode::file_start;
@@ -42,6 +40,8 @@ use crate::perfdata::index::Index;
 use crate::plan::Bytes;
 use crate::sys::mapping::LazyMemory;
 use crate::{Error, Result};
+use aux_base::Context;
+use aux_core::AttrFlags;
 
 /// How often a source should sweep its lanes and take a checkpoint.
 pub(crate) const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
@@ -317,7 +317,10 @@ fn keep_binaries(
     let Some(binaries) = catalog.binaries else {
         return Default::default();
     };
-    let kernel = !description.events[0].attr.has(flag::EXCLUDE_KERNEL);
+    let kernel = !description.events[0]
+        .attr
+        .flags
+        .intersects(AttrFlags::EXCLUDE_KERNEL);
     let used = catalog.boundary + writer.fixed_trailer + Index::len_for(catalog.chunks);
     let room = settings
         .max_bytes

@@ -16,7 +16,6 @@
 mod choice;
 mod machine;
 mod planner;
-mod quantity;
 mod refusal;
 #[cfg(feature = "cli")]
 mod report;
@@ -26,13 +25,13 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use aux_base::quantity::{Bytes, parse_bytes};
 pub use machine::Machine;
 pub(crate) use machine::Memlock;
 pub use planner::Plan;
-pub(crate) use quantity::{Bytes, parse_bytes};
 pub use sizes::RingSizes;
 #[cfg(feature = "cli")]
 pub(crate) use {
-    quantity::parse_duration,
+    aux_base::quantity::parse_duration,
     report::{Load, Report},
 };

@@ -4,6 +4,9 @@ use std::fmt;
 
 use aux_core::sizing::{RingSize, Rings, Shortfall};
 
+use aux_base::counted;
+use aux_base::mention::RING_SIZES;
+
 use super::{Bytes, Memlock, Plan};
 use crate::{Error, ErrorKind};
 
@@ -79,7 +82,7 @@ impl Plan {
             } else {
                 "largest"
             };
-            text += &format!("\n  the {which} that fits is {}", Flag(data, aux));
+            text += &format!("\n  the {which} that fits is {}", Sizes(data, aux));
         }
         text
     }
@@ -95,7 +98,7 @@ impl Plan {
                 Memlock::Lifted(reason) => reason.into(),
             },
             machine.mlock_kb,
-            Count(machine.cpus, "CPU"),
+            counted(machine.cpus.into(), "CPU"),
         );
         if machine.pinned_bytes > 0 {
             text += &format!(", with {} already pinned", Bytes(machine.pinned_bytes));
@@ -110,7 +113,7 @@ impl Plan {
     pub(super) fn shrunk_note(&self) -> String {
         format!(
             "{POOL_IS_HELD}: using the smaller rings {}",
-            Flag(self.rings.data, self.rings.aux)
+            Sizes(self.rings.data, self.rings.aux)
         )
     }
 
@@ -121,7 +124,7 @@ impl Plan {
         let smaller = match largest {
             Some(rings) => format!(
                 "the largest that fits now is {}",
-                Flag(rings.data, rings.aux)
+                Sizes(rings.data, rings.aux)
             ),
             None => "no smaller rings fit now either".into(),
         };
@@ -131,21 +134,6 @@ impl Plan {
             RaiseMemlock(enough)
         );
         Error::new(ErrorKind::DoesNotFit, text)
-    }
-}
-
-/// "1 CPU", "8 CPUs".
-pub(crate) struct Count(pub u32, pub &'static str);
-
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}{}",
-            self.0,
-            self.1,
-            if self.0 == 1 { "" } else { "s" }
-        )
     }
 }
 
@@ -159,7 +147,7 @@ impl fmt::Display for Demand {
         write!(
             f,
             "{} of {data} data and {aux} AUX would lock {all}",
-            Count(rings.count, "ring")
+            counted(rings.count.into(), "ring")
         )
     }
 }
@@ -177,12 +165,13 @@ impl fmt::Display for RaiseMemlock {
     }
 }
 
-/// Data and AUX sizes as an argument to paste: `-m 256K,4M`.
-struct Flag(RingSize, RingSize);
+/// Data and AUX sizes as a setting to paste: `256K,4M`.
+struct Sizes(RingSize, RingSize);
 
-impl fmt::Display for Flag {
+impl fmt::Display for Sizes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (before, size) in [("-m ", self.0), (",", self.1)] {
+        write!(f, "{RING_SIZES}")?;
+        for (before, size) in [(" ", self.0), (",", self.1)] {
             // perf knows no unit above G.
             let step = (size.bytes().ilog2() / 10).min(3);
             let unit = ["B", "K", "M", "G"][step as usize];

@@ -88,7 +88,10 @@ impl<'p> Report<'p> {
             plan,
             fits: obstacle.is_none(),
             limit: obstacle.map(limit_name),
-            reason: obstacle.map(|obstacle| plan.explain(obstacle)),
+            reason: obstacle.map(|obstacle| {
+                plan.explain(obstacle)
+                    .replace(aux_base::mention::RING_SIZES, "-m")
+            }),
             pmu: driver_name(driver),
             page_bytes: machine.page.bytes(),
             cpus: machine.cpus,

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use aux_core::sizing::{PageSize, RingSize, Watermark};
 
-use super::quantity::{Bytes, Decimal, not_a, parse_bytes};
 use crate::{Error, Result};
+use aux_base::quantity::{Bytes, Decimal, not_a, parse_bytes};
 
 /// Far above what any kernel allocates, and low enough that totals stay exact.
 const MAX_RING_BYTES: u64 = 1 << 48;
@@ -141,7 +141,7 @@ impl Size {
                 parse_bytes(text).map(|pages| Some(Self::Pages(pages)))
             }
             Some((_, unit))
-                if super::quantity::byte_scale(&unit)
+                if aux_base::quantity::byte_scale(&unit)
                     .is_some_and(|scale| scale > 1 || unit == "b") =>
             {
                 parse_bytes(text).map(|bytes| Some(Self::Bytes(bytes)))

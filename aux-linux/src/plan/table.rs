@@ -6,10 +6,9 @@ use std::num::NonZeroU64;
 use aux_core::Driver;
 use aux_core::sizing::{Chunking, Slack};
 
-use super::quantity::write_scaled;
-use super::refusal::Count;
 use super::report::{Prediction, Report, nanos};
 use super::{Bytes, Memlock};
+use aux_base::{Nanos, counted};
 
 /// Turns bytes into times when the user names no rate.
 const EXAMPLE_RATE: NonZeroU64 = NonZeroU64::new(100 << 20).unwrap();
@@ -39,7 +38,10 @@ impl fmt::Display for Report<'_> {
 impl Report<'_> {
     fn write_memory(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (plan, machine) = (self.plan, &self.plan.request.machine);
-        let (page, cpus) = (Bytes(machine.page.bytes()), Count(machine.cpus, "CPU"));
+        let (page, cpus) = (
+            Bytes(machine.page.bytes()),
+            counted(machine.cpus.into(), "CPU"),
+        );
         row!(f, "machine", "{cpus}, {page} pages, {}", self.pmu)?;
         let (data, aux) = (Bytes(self.data_bytes), Bytes(self.aux_bytes));
         row!(
@@ -106,7 +108,7 @@ impl Report<'_> {
         match watermark
             .interrupt_interval(driver, aux, rate)
             .map(nanos)
-            .map(Time)
+            .map(Nanos)
         {
             Some(time) if driver == Driver::Trbe => {
                 row!(f, "interrupts", "every {time}; each can leave a gap")?
@@ -121,7 +123,7 @@ impl Report<'_> {
         let slack = Slack::new(driver, aux, watermark);
         let [late, pass] = [slack.latency(rate), slack.pass_time(rate)]
             .map(nanos)
-            .map(Time);
+            .map(Nanos);
         match slack.bytes() {
             0 => row!(f, "tolerated latency", "none")?,
             _ if driver.needs_flush() => {
@@ -134,7 +136,7 @@ impl Report<'_> {
             )?,
         }
         match (
-            self.latency_ns.map(Time),
+            self.latency_ns.map(Nanos),
             self.rate_bytes_per_second,
             self.needed_aux_bytes,
         ) {
@@ -177,12 +179,12 @@ impl Report<'_> {
         writeln!(
             f,
             "\npredicted loss, from the driver's model, if the reader {verb} {}:",
-            Time(latency)
+            Nanos(latency)
         )?;
         writeln!(f, "  {:<19} {:>10} {:>8}", "watermark", "tolerates", "lost")?;
         for prediction in &self.predictions {
             let bytes = prediction.watermark_bytes;
-            let (share, tolerated) = (self.share(bytes), Time(prediction.tolerated_latency_ns));
+            let (share, tolerated) = (self.share(bytes), Nanos(prediction.tolerated_latency_ns));
             writeln!(
                 f,
                 "  {share:<8} {:>10} {tolerated:>10} {:>8}",
@@ -211,20 +213,5 @@ fn loss(prediction: &Prediction) -> String {
         (0, 0) => "none".into(),
         (0, _) => "gaps".into(),
         _ => format!("{}.{}%", tenths / 10, tenths % 10),
-    }
-}
-
-/// Nanoseconds, shown as `2.5 ms`.
-struct Time(u64);
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let step = (self.0.checked_ilog10().unwrap_or(0) / 3).min(3);
-        write_scaled(
-            f,
-            self.0,
-            1000u64.pow(step),
-            ["ns", "us", "ms", "s"][step as usize],
-        )
     }
 }

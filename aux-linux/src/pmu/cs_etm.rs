@@ -8,9 +8,9 @@ use super::sink::{self, Probe};
 use super::{
     Configured, Device, EventSpec, Facts, FilterSlots, Metadata, Scope, Switches, Sysfs, Unit,
 };
-use crate::attr::{Attr, sample};
 use crate::perfdata::layout::auxtrace_type;
 use crate::{Error, ErrorKind, Result, cpus};
+use aux_core::{Attr, SampleType};
 
 pub(crate) const ETM3_MAGIC: u64 = u64::from_ne_bytes([0x30; 8]);
 pub(crate) const ETM4_MAGIC: u64 = u64::from_ne_bytes([0x40; 8]);
@@ -82,7 +82,7 @@ pub(super) fn configure_with(
     let pmu = Device::open(sysfs, &spec.pmu)?;
     let mut attr = Attr::new(pmu.kind);
     // The kernel's record of a trace id says whose it is only through this.
-    attr.sample_type |= sample::CPU;
+    attr.sample_type |= SampleType::CPU;
     pmu.apply(&mut attr, spec)?;
 
     let mut tracers = Vec::new();

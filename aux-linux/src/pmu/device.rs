@@ -1,23 +1,16 @@
 //! One PMU's folder in sysfs: its number, and where each term goes in the attr.
 
-use super::{EventSpec, Sysfs};
-use crate::attr::Attr;
-use crate::{Error, Result};
+use aux_base::field::Field;
 
-const CONFIG_WORDS: [&str; 5] = ["config", "config1", "config2", "config3", "config4"];
+use super::{EventSpec, Sysfs};
+use crate::{Error, Result};
+use aux_core::Attr;
 
 pub(crate) struct Device {
     pub name: String,
     /// The value for [`Attr::kind`].
     pub kind: u32,
     pub files: Sysfs,
-}
-
-/// Some bits of one of the attr's config words.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Field {
-    word: usize,
-    pub mask: u64,
 }
 
 impl Device {
@@ -36,11 +29,8 @@ impl Device {
 
     /// Where `term` goes, if this PMU has it.
     pub fn field(&self, term: &str) -> Result<Option<Field>> {
-        match CONFIG_WORDS.iter().position(|word| *word == term) {
-            Some(word) => Ok(Some(Field {
-                word,
-                mask: u64::MAX,
-            })),
+        match Field::whole_word(term) {
+            Some(field) => Ok(Some(field)),
             None => self.files.folder("format").parsed(term, Field::parse),
         }
     }
@@ -100,62 +90,5 @@ impl Device {
     /// How many address filters the hardware has.
     pub fn filter_slots(&self) -> Result<u64> {
         Ok(self.files.decimal("nr_addr_filters")?.unwrap_or(0))
-    }
-}
-
-impl Field {
-    /// Parses a format file, such as `config1:1,6-10,44`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (word, ranges) = text.split_once(':')?;
-        let word = CONFIG_WORDS.iter().position(|name| *name == word.trim())?;
-        let mut mask = 0;
-        for range in ranges.split(',') {
-            let (low, high) = range.split_once('-').unwrap_or((range, range));
-            let (low, high): (u32, u32) = (low.trim().parse().ok()?, high.trim().parse().ok()?);
-            if low > high || high > 63 {
-                return None;
-            }
-            mask |= (u64::MAX << low) & (u64::MAX >> (63 - high));
-        }
-        Some(Self { word, mask })
-    }
-
-    pub fn max(self) -> u64 {
-        u64::MAX >> self.mask.count_zeros()
-    }
-
-    /// Each bit of a value, with the bit of the word that holds it.
-    fn bits(self) -> impl Iterator<Item = (usize, u32)> {
-        (0..64)
-            .filter(move |bit| self.mask >> bit & 1 == 1)
-            .enumerate()
-    }
-
-    pub fn get(self, attr: &Attr) -> u64 {
-        let word = [
-            attr.config,
-            attr.config1,
-            attr.config2,
-            attr.config3,
-            attr.config4,
-        ][self.word];
-        self.bits()
-            .map(|(index, bit)| (word >> bit & 1) << index)
-            .sum()
-    }
-
-    pub fn set(self, attr: &mut Attr, value: u64) {
-        let spread: u64 = self
-            .bits()
-            .map(|(index, bit)| (value >> index & 1) << bit)
-            .sum();
-        let words = [
-            &mut attr.config,
-            &mut attr.config1,
-            &mut attr.config2,
-            &mut attr.config3,
-            &mut attr.config4,
-        ];
-        *words[self.word] = *words[self.word] & !self.mask | spread;
     }
 }

@@ -6,10 +6,10 @@ use zerocopy::IntoBytes;
 use super::{
     Configured, Device, EventSpec, Facts, FilterSlots, Metadata, Scope, Switches, Sysfs, Unit,
 };
-use crate::attr::{Attr, flag};
 use crate::perfdata::layout::auxtrace_type;
 use crate::sys::cpu::cpuid;
 use crate::{Error, Result};
+use aux_core::{Attr, AttrFlags};
 
 /// Terms whose values the hardware lists in a bitmap.
 const PERIODS: [(&str, &str); 3] = [
@@ -52,7 +52,8 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
     // As in perf: KVM keeps guests out of the host's trace only in its host-guest mode.
     if !spec.names_guests() {
         let mode = sysfs.text("module/kvm_intel/parameters/pt_mode");
-        attr.set(flag::EXCLUDE_GUEST, mode.as_deref() == Some("1"));
+        attr.flags
+            .set(AttrFlags::EXCLUDE_GUEST, mode.as_deref() == Some("1"));
     }
     let mut notes = Vec::new();
     if spec.sets("pt") && pmu.get(&attr, "pt")? == 0 {

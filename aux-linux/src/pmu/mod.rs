@@ -5,20 +5,19 @@ mod device;
 pub(crate) mod intel_pt;
 mod sink;
 mod spe;
-mod syntax;
 mod sysfs;
 #[cfg(test)]
 mod tests;
 
+#[cfg(fuzzing)]
+pub(crate) use aux_base::field::Field;
+pub(crate) use aux_base::{event::EventSpec, quantity::number};
 use aux_core::{Driver, TimeConv};
 pub(crate) use device::Device;
-#[cfg(fuzzing)]
-pub(crate) use device::Field;
-pub(crate) use syntax::{EventSpec, number};
 pub(crate) use sysfs::Sysfs;
 
-use crate::attr::Attr;
 use crate::{Error, Result, cpus, diagnosis};
+use aux_core::Attr;
 
 /// Where an event will be opened.
 #[derive(Clone, Copy)]

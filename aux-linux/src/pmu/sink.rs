@@ -5,11 +5,11 @@ use rustix::io::Errno;
 use rustix::param::page_size;
 
 use super::{Device, EventSpec, uncovered};
-use crate::attr::Attr;
 use crate::plan::{Machine, RingSizes};
 use crate::sys::event::Event;
 use crate::sys::mapping::{MapError, Rings};
 use crate::{Error, Result, diagnosis};
+use aux_core::Attr;
 
 /// Whether an event's trace can get from a CPU to a sink.
 pub(super) type Probe = fn(&Attr, u32) -> bool;

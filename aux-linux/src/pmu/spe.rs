@@ -5,13 +5,9 @@ use aux_core::Driver;
 use super::{
     Configured, Device, EventSpec, Facts, FilterSlots, Metadata, Scope, Switches, Sysfs, Unit,
 };
-use crate::attr::Attr;
 use crate::perfdata::layout::auxtrace_type;
 use crate::{Error, Result, cpus};
-
-/// Bits of the sample type that tell perf which fields its made-up samples should have.
-const DATA_SRC: u64 = 1 << 15;
-const PHYS_ADDR: u64 = 1 << 19;
+use aux_core::{Attr, SampleType};
 
 /// perf's period where the driver does not name its shortest.
 const FALLBACK_PERIOD: u64 = 4096;
@@ -115,7 +111,8 @@ fn unit(
     let shortest = pmu.files.decimal("caps/min_interval")?;
     let mut attr = Attr::new(pmu.kind);
     attr.sample_period = shortest.unwrap_or(FALLBACK_PERIOD);
-    attr.sample_type |= DATA_SRC;
+    // These bits tell perf which fields its made-up samples should have.
+    attr.sample_type |= SampleType::DATA_SRC;
     if scope.per_cpu {
         pmu.set(&mut attr, "ts_enable", 1)?;
     }
@@ -134,7 +131,7 @@ fn unit(
         attr.sample_period = least;
     }
     if pmu.get(&attr, "pa_enable")? != 0 {
-        attr.sample_type |= PHYS_ADDR;
+        attr.sample_type |= SampleType::PHYS_ADDR;
     }
     let name = match spec.name.strip_prefix(&spec.pmu) {
         Some(terms) if terms.starts_with(['/', ':']) => format!("{}{terms}", pmu.name),

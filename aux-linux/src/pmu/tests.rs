@@ -2,10 +2,10 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::device::Field;
 use super::*;
 use crate::ErrorKind;
-use crate::attr::flag;
+use aux_base::field::Field;
+use aux_core::AttrFlags;
 
 const PT_FORMATS: &[(&str, &str)] = &[
     ("type", "8"),
@@ -61,7 +61,10 @@ fn skylake(event: &str) -> Result<Attr> {
 fn defaults_are_perfs() {
     let attr = skylake("intel_pt//u").unwrap();
     assert_eq!((attr.kind, attr.config), (8, 0x300_e601));
-    assert!(attr.has(flag::EXCLUDE_KERNEL) && !attr.has(flag::EXCLUDE_USER));
+    assert!(
+        attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL)
+            && !attr.flags.intersects(AttrFlags::EXCLUDE_USER)
+    );
 }
 
 #[test]
@@ -130,10 +133,8 @@ fn a_damaged_sysfs_file_is_named() {
 #[test]
 fn a_value_fills_scattered_bits_from_the_lowest() {
     let field = Field::parse("config1:1,6-10,44").unwrap();
-    let mut attr = Attr {
-        config1: 1 << 7 | 1,
-        ..Attr::default()
-    };
+    let mut attr = Attr::default();
+    attr.config1 = 1 << 7 | 1;
     field.set(&mut attr, 0b100_0011);
     assert_eq!(attr.config1, 1 << 44 | 1 << 6 | 1 << 1 | 1);
     assert_eq!((field.get(&attr), field.max()), (0b100_0011, 127));

@@ -11,10 +11,10 @@ use zerocopy::IntoBytes;
 use super::history::{ProcessHistory, RingHistory, is_local, records};
 use super::slot::{Mapping, Slot};
 use crate::Result;
-use crate::attr::Attr;
-use crate::error::Context;
 use crate::pipeline::{Drain, Lane};
 use crate::sys::mapping::Rings;
+use aux_base::Context;
+use aux_core::Attr;
 
 /// More than the longest record.
 const BATCH_BYTES: usize = 64 << 10;

@@ -20,7 +20,6 @@ use super::summary::Hardware;
 use super::target::Subjects;
 use super::workload::Workload;
 use super::{Ending, Options, Snapshots, Summary, Target};
-use crate::attr::{Attr, flag};
 use crate::output::is_standard_output;
 use crate::perfdata::description::Description;
 use crate::perfdata::sideband::{Sideband, Stamp};
@@ -29,6 +28,7 @@ use crate::plan::{Bytes, Machine, Plan, RingSizes};
 use crate::pmu::{self, Configured, Facts, Scope, Sysfs};
 use crate::sys::sched::has_one_cpu;
 use crate::{Error, Result, filter, procfs};
+use aux_core::{Attr, AttrFlags};
 
 pub(super) fn record(options: &Options) -> Result<Summary> {
     refuse_conflicts(options)?;
@@ -78,7 +78,7 @@ pub(super) fn record(options: &Options) -> Result<Summary> {
     if let Some(workload) = &around.workload {
         subjects.set_command(workload.pid.as_raw_pid());
     }
-    let may_race = driver.needs_flush() && roles[0].event.attr.has(flag::INHERIT);
+    let may_race = driver.needs_flush() && roles[0].event.attr.flags.intersects(AttrFlags::INHERIT);
     if let Some(workload) = around.workload.as_mut()
         && options.lossless
         && may_race
@@ -392,7 +392,7 @@ fn describe_running(
         attr,
         stamp: Stamp::default(),
     };
-    if !attr.has(flag::EXCLUDE_KERNEL) && !procfs::describe_kernel(&mut records) {
+    if !attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL) && !procfs::describe_kernel(&mut records) {
         (options.tell)(
             "kptr_restrict hides the kernel's addresses, so perf cannot decode kernel trace",
         );

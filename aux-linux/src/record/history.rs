@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use aux_core::GapKind;
 use aux_core::record::{Body, Header, Record, Records, kind};
 
-use crate::attr::Attr;
 use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::procfs;
 use crate::sys::mapping::{Fingerprint, Rings};
+use aux_core::{Attr, SampleType};
 
 /// The records that say what stays true of a CPU, however long ago they came: its trace id,
 /// and which task is running on it.
@@ -93,14 +93,13 @@ impl RingHistory {
 
     /// The processes that ran in the time that it covers.
     pub fn processes(&self, attr: &Attr) -> impl Iterator<Item = u32> {
-        let back = attr.trailer_back(crate::attr::sample::TID).unwrap_or(0);
         let kept = [&self.older.records, &self.newer.records].into_iter();
         (self
             .lasting
             .values()
             .chain(kept)
             .flat_map(|bytes| records(bytes)))
-        .filter_map(move |record| record.read(usize::from(record.header().size).checked_sub(back)?))
+        .filter_map(move |record| record.trailer(attr, SampleType::TID))
     }
 
     /// Gives up all that it has, oldest first.

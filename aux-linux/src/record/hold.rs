@@ -9,14 +9,14 @@ use super::slot::Slot;
 use super::terminal::Terminal;
 use super::workload::Workload;
 use crate::Result;
-use crate::attr::{Attr, flag};
-use crate::error::Context;
 use crate::perfdata::sideband::Stamp;
 use crate::sys::event::{Event, Owner};
 use crate::sys::guardian::Guardian;
 use crate::sys::mapping::DataRing;
 use crate::sys::process::group_of;
 use crate::sys::signal::{Signals, signal_thread};
+use aux_base::Context;
+use aux_core::{Attr, AttrFlags};
 
 /// How long to wait for a stop that should come, before acting as if it had.
 pub(super) const WATCHDOG: Duration = Duration::from_millis(5);
@@ -30,11 +30,9 @@ const LEAST_SHARE: u64 = 8;
 pub(crate) fn kernel_can_hold() -> bool {
     let probe = || {
         let signals = Signals::catch(&[libc::SIGURG])?;
-        let mut attr = Attr {
-            wakeup_watermark: 1,
-            ..Attr::dummy()
-        };
-        attr.set(flag::COMM | flag::WATERMARK, true);
+        let mut attr = Attr::dummy();
+        attr.wakeup_watermark = 1;
+        attr.flags.set(AttrFlags::COMM | AttrFlags::WATERMARK, true);
         let event = Event::open(&mut attr, Some(0), None)?;
         let _ring = DataRing::map(&event, rustix::param::page_size())?;
         event.signal_on_wakeup(

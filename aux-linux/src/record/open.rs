@@ -12,14 +12,14 @@ use super::hotplug::stay;
 use super::roles::Role;
 use super::slot::{Mapping, Opened, Slot};
 use super::target::Subjects;
-use crate::attr::flag;
-use crate::error::Context;
 use crate::pipeline::Lane;
 use crate::pipeline::clue::Wanted;
 use crate::plan::Plan;
 use crate::sys::event::Event;
 use crate::sys::mapping::{DataRing, MapError, Rings};
 use crate::{Error, ErrorKind, Result, diagnosis};
+use aux_base::Context;
+use aux_core::AttrFlags;
 
 /// How long to go on looking for threads that start while we attach, and the fewest looks.
 const ATTACH_TIME: Duration = Duration::from_millis(500);
@@ -120,7 +120,11 @@ impl Opener<'_> {
         subjects: &Subjects,
         per_cpu: bool,
     ) -> Result<bool, Refusal> {
-        let inherit = self.roles[0].event.attr.has(flag::INHERIT);
+        let inherit = self.roles[0]
+            .event
+            .attr
+            .flags
+            .intersects(AttrFlags::INHERIT);
         let places = if per_cpu { subjects.online.len() } else { 1 };
         let (mut seen, mut clean, mut deadline) = (BTreeSet::new(), 0, None);
         for round in 0.. {
@@ -253,7 +257,7 @@ impl Opener<'_> {
                 role: index,
                 id,
                 traces,
-                witness: role.event.attr.has(flag::MMAP2),
+                witness: role.event.attr.flags.intersects(AttrFlags::MMAP2),
                 cpu_wide: role.cpu_wide,
             });
         }

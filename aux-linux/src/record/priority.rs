@@ -3,9 +3,9 @@
 use rustix::time::ClockId;
 
 use crate::Result;
-use crate::error::Context;
 use crate::sys::cpu::nanoseconds;
 use crate::sys::sched::Scheduling;
+use aux_base::Context;
 
 /// The least time over which our share of a CPU means something.
 const WINDOW_NS: u64 = 100_000_000;

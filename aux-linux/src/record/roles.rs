@@ -1,10 +1,10 @@
 //! Which events a recording opens: the trace event, and those that bring perf its sideband.
 
 use super::{Options, Target};
-use crate::attr::{Attr, flag, sample};
 use crate::perfdata::encode::EventDesc;
 use crate::pmu::{Configured, Switches};
 use crate::privilege::Privilege;
+use aux_core::{Attr, AttrFlags, SampleType};
 
 /// One attr, opened once for each ring and thread.
 #[derive(Clone)]
@@ -24,9 +24,10 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
     let may_see_all = per_cpu && Privilege::current().may_trace_cpu_wide();
     let role = |mut attr: Attr, name: &str, traces, cpu_wide| {
         if per_cpu {
-            attr.sample_type |= sample::TIME | sample::CPU;
+            attr.sample_type |= SampleType::TIME | SampleType::CPU;
         }
-        attr.set(flag::INHERIT, per_cpu && options.inherit);
+        attr.flags
+            .set(AttrFlags::INHERIT, per_cpu && options.inherit);
         Role {
             event: EventDesc {
                 attr,
@@ -39,38 +40,50 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
     };
     let dummy = |flags, at_once: bool, cpu_wide| {
         let mut attr = Attr::dummy();
-        attr.set(flags | flag::EXCLUDE_GUEST, true);
-        attr.set(flag::DISABLED, !at_once);
-        attr.set(flag::ENABLE_ON_EXEC, !at_once && launched);
+        attr.flags.set(flags | AttrFlags::EXCLUDE_GUEST, true);
+        attr.flags.set(AttrFlags::DISABLED, !at_once);
+        attr.flags
+            .set(AttrFlags::ENABLE_ON_EXEC, !at_once && launched);
         role(attr, "dummy:u", None, cpu_wide)
     };
 
     let mut roles: Vec<Role> = Vec::new();
     for unit in &configured.units {
         let mut attr = unit.attr;
-        attr.set(flag::ENABLE_ON_EXEC, launched && options.schedule.is_none());
+        attr.flags.set(
+            AttrFlags::ENABLE_ON_EXEC,
+            launched && options.schedule.is_none(),
+        );
         roles.push(role(attr, &unit.name, Some(unit.cpus.clone()), cpu_wide));
     }
 
     // Only the traced tasks' switches: those of others would crowd out what the trace needs.
     let tracks_switches = configured.switches != Switches::None;
-    let mut tracking =
-        flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK | flag::KSYMBOL;
+    let mut tracking = AttrFlags::MMAP
+        | AttrFlags::MMAP2
+        | AttrFlags::COMM
+        | AttrFlags::COMM_EXEC
+        | AttrFlags::TASK
+        | AttrFlags::KSYMBOL;
     if options.output.build_ids {
-        tracking |= flag::BUILD_ID;
+        tracking |= AttrFlags::BUILD_ID;
     }
     if tracks_switches {
-        tracking |= flag::CONTEXT_SWITCH;
+        tracking |= AttrFlags::CONTEXT_SWITCH;
     }
     // PT's decoder must know who is on a CPU before that CPU's trace begins.
     let at_once = configured.switches == Switches::All;
     // The kernel patches its own text, and the decoder follows the patches by their times.
     if configured.switches == Switches::All
         && may_see_all
-        && !roles[0].event.attr.has(flag::EXCLUDE_KERNEL)
+        && !roles[0]
+            .event
+            .attr
+            .flags
+            .intersects(AttrFlags::EXCLUDE_KERNEL)
     {
-        roles.push(dummy(tracking & !flag::KSYMBOL, at_once, cpu_wide));
-        roles.push(dummy(flag::TEXT_POKE | flag::KSYMBOL, true, true));
+        roles.push(dummy(tracking & !AttrFlags::KSYMBOL, at_once, cpu_wide));
+        roles.push(dummy(AttrFlags::TEXT_POKE | AttrFlags::KSYMBOL, true, true));
     } else {
         roles.push(dummy(tracking, at_once, cpu_wide));
     }
@@ -81,6 +94,6 @@ pub(super) fn roles(options: &Options, configured: &Configured) -> Vec<Role> {
 pub(super) fn cpu_wide_switches(roles: &[Role]) -> Option<bool> {
     let switching = roles
         .iter()
-        .find(|role| role.event.attr.has(flag::CONTEXT_SWITCH));
+        .find(|role| role.event.attr.flags.intersects(AttrFlags::CONTEXT_SWITCH));
     switching.map(|role| role.cpu_wide)
 }

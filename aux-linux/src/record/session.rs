@@ -18,8 +18,8 @@ use super::signals::Caught;
 use super::workload::Workload;
 use super::{Ending, Options, Target};
 use crate::Result;
-use crate::error::Context;
 use crate::pipeline::CHECKPOINT_INTERVAL;
+use aux_base::Context;
 
 /// What epoll reports for the descriptors that are not rings. A ring's token is its slot.
 const SIGNALS: u64 = u64::MAX;

@@ -3,8 +3,8 @@
 use super::Options;
 use crate::Result;
 use crate::endings::Endings;
-use crate::error::Context;
 use crate::sys::signal::{Inheritance, Signals, is_ignored};
+use aux_base::Context;
 
 /// What a terminal sends a job, which under `--lossless` is in two process groups.
 const JOB_CONTROL: [i32; 4] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGWINCH];

@@ -7,10 +7,10 @@ use aux_core::monitor::Finding;
 use aux_core::{Consumer, GapKind, Position, TimeConv};
 
 use crate::Result;
-use crate::error::Context;
 use crate::pipeline::Lane;
 use crate::sys::event::Event;
 use crate::sys::mapping::{DataRing, Rings};
+use aux_base::Context;
 
 /// A reading that is less sharp than this is taken again, a few times.
 const SHARP_NANOS: i64 = 20_000;

@@ -15,12 +15,12 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::signals::Caught;
-use crate::error::Context;
 use crate::sys::guardian::Guardian;
 use crate::sys::process::{Gate, fork_gated, group_of};
 use crate::sys::sched::has_one_cpu;
 use crate::sys::signal::{Inheritance, Received};
 use crate::{Error, ErrorKind, Result};
+use aux_base::Context;
 
 /// How long a command gets to act on each signal that asks it to end.
 const GRACE: Duration = Duration::from_secs(1);

@@ -3,13 +3,13 @@
 use aux_core::TimeConv;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::attr::{Attr, flag, sample};
 use crate::perfdata::description::Description;
 use crate::perfdata::encode::EventDesc;
 use crate::perfdata::layout::STEP_PMU_TYPE;
 use crate::pmu::intel_pt::IntelPt;
 use crate::pmu::{Facts, Sysfs};
 use crate::sys::cpu::timestamp_counter;
+use aux_core::{Attr, AttrFlags, SampleType};
 
 pub(super) const EVENT_ID: u64 = 1;
 
@@ -22,9 +22,9 @@ const BRANCH: u64 = 1 << 13;
 pub(super) fn attr() -> Attr {
     let mut attr = Attr::new(STEP_PMU_TYPE);
     attr.config = PT | TSC | NORETCOMP | BRANCH;
-    attr.sample_type |= sample::TIME | sample::CPU;
-    attr.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::TASK;
-    attr.flags |= flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC;
+    attr.sample_type |= SampleType::TIME | SampleType::CPU;
+    attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV | AttrFlags::TASK;
+    attr.flags |= AttrFlags::MMAP | AttrFlags::MMAP2 | AttrFlags::COMM | AttrFlags::COMM_EXEC;
     attr
 }
 

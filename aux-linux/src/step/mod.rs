@@ -26,7 +26,6 @@ use self::rings::Rings;
 use self::session::Session;
 use self::stepper::{Counts, Stepper};
 use self::tracee::Tracee;
-use crate::error::Context;
 use crate::plan::{Bytes, Machine, Memlock};
 use crate::pmu::EventSpec;
 use crate::record::signals::Caught;
@@ -34,6 +33,7 @@ use crate::record::workload::Workload;
 use crate::record::{Options, Summary};
 use crate::sys::mapping::LazyMemory;
 use crate::{Error, Result, output, pipeline};
+use aux_base::Context;
 
 /// Holds the record of a mapping with the longest path.
 const MIN_DATA_BYTES: usize = 8 << 10;

@@ -1,9 +1,9 @@
 //! Refuses, by name, what only trace hardware can do.
 
-use crate::attr::{Attr, flag};
 use crate::pmu::EventSpec;
 use crate::record::{Options, Target};
 use crate::{Error, Result};
+use aux_core::{Attr, AttrFlags};
 
 /// Passes if `step//` can do all that `spec` and `options` ask.
 pub(super) fn check(spec: &EventSpec, options: &Options) -> Result<()> {
@@ -15,8 +15,9 @@ pub(super) fn check(spec: &EventSpec, options: &Options) -> Result<()> {
     }
     let mut attr = Attr::default();
     spec.apply_modifiers(&mut attr);
-    let beyond_user = !(attr.has(flag::EXCLUDE_KERNEL) && attr.has(flag::EXCLUDE_HV));
-    if (spec.names_levels() && beyond_user) || attr.has(flag::EXCLUDE_HOST) {
+    let beyond_user = !(attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL)
+        && attr.flags.intersects(AttrFlags::EXCLUDE_HV));
+    if (spec.names_levels() && beyond_user) || attr.flags.intersects(AttrFlags::EXCLUDE_HOST) {
         return Err(Error::usage(
             "step// sees only user space, so its only modifier is u",
         ));

@@ -7,9 +7,9 @@ use zerocopy::IntoBytes;
 use super::event::{self, EVENT_ID};
 use super::packets::Encoder;
 use super::stepper::News;
-use crate::attr::Attr;
 use crate::perfdata::sideband::{Sideband, Stamp};
 use crate::pipeline::{Drain, Lane};
+use aux_core::Attr;
 
 /// Packets are published once this many bytes wait. One stop adds far fewer, so a
 /// segment always fits the smallest ring, and never splits a packet.

@@ -10,9 +10,9 @@ use super::leg::{Leg, Place};
 use super::packets::Encoder;
 use super::sigtrap::Sigtrap;
 use super::tracee::{Stop, Tracee};
-use crate::error::Context;
 use crate::sys::ptrace::{self, Registers, Resume};
 use crate::{Error, ErrorKind, Result, procfs};
+use aux_base::Context;
 
 /// The code segment of 32-bit programs.
 const USER32_CS: u64 = 0x23;

@@ -9,7 +9,7 @@ use rustix::ioctl::{Getter, IntegerSetter, Opcode, ioctl, opcode};
 use zerocopy::IntoBytes;
 
 use super::checked;
-use crate::attr::Attr;
+use aux_core::Attr;
 
 const ENABLE: Opcode = opcode::none(b'$', 0);
 const DISABLE: Opcode = opcode::none(b'$', 1);

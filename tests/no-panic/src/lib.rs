@@ -52,7 +52,8 @@ fn reading() {
         TimeConv: nanoseconds;
         Driver: tail_alignment needs_flush sync_packet sync_period pairs_records;
         Records: new next;
-        Record: header slices body contiguous;
+        Record: header slices body contiguous trailer_offset;
+        Attr: new dummy for_older_kernel trailer_fields trailer_back;
         AuxFlags: contains bitor;
         Snapshot: position len is_empty slices wrap_is_uncertain reaching_back_to;
         Rule: new take;
@@ -63,6 +64,7 @@ fn reading() {
         Monitor: disabled enabled records_counted is_crowded is_refused ended audit;
     }
     black_box(Record::read::<u64> as *const ());
+    black_box(Record::trailer::<u64> as *const ());
     GapKind::reported_by(black_box(AuxFlags::NONE)).for_each(|kind| _ = black_box(kind));
 }
 

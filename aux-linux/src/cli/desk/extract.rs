@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::open;
-use crate::cli::output::{counted, print, write_json};
+use crate::cli::output::{print, write_json};
 use crate::desk::extract::{Extracted, LIBIPT_ARGS, create_new, extract};
-use crate::error::Context;
 use crate::output::create_private_folder;
 use crate::plan::Bytes;
 use crate::{Error, Result};
+use aux_base::Context;
+use aux_base::counted;
 
 const MANIFEST: &str = "manifest.json";
 

@@ -11,8 +11,8 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use crate::desk::{Input, Reader};
-use crate::error::Context;
 use crate::{Error, Result};
+use aux_base::Context;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

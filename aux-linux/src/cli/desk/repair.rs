@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::{kcore, open};
-use crate::cli::output::{counted, print, say, write_json};
+use crate::cli::output::{print, say, write_json};
 use crate::desk::Reader;
 use crate::desk::repair::{Repaired, repair};
-use crate::error::Context;
 use crate::output::{Kept, Output, is_same_file, is_standard_output, refusal};
 use crate::plan::Bytes;
 use crate::{Error, Result};
+use aux_base::Context;
+use aux_base::counted;
 
 /// Make a file that perf 6.1 reads from a killed, cut, piped or newer recording.
 #[derive(clap::Args)]

@@ -3,12 +3,12 @@
 use aux_core::Driver;
 use serde::{Serialize, Serializer};
 
-use crate::attr::{Attr, flag};
 use crate::diagnosis::{self, Platform};
 use crate::plan::{Machine, Memlock, RingSizes};
 use crate::pmu::{Sysfs, cs_etm};
 use crate::privilege::{Privilege, under_seccomp};
 use crate::sys::event::Event;
+use aux_core::{Attr, AttrFlags};
 
 #[derive(Serialize)]
 pub(super) struct System {
@@ -62,7 +62,7 @@ impl Access {
     pub fn probe(sysfs: &Sysfs) -> Self {
         let refusal = |with_kernel: bool, cpu: Option<u32>| {
             let (mut attr, tid) = (Attr::dummy(), cpu.is_none().then_some(0));
-            attr.set(flag::EXCLUDE_KERNEL, !with_kernel);
+            attr.flags.set(AttrFlags::EXCLUDE_KERNEL, !with_kernel);
             let errno = Event::open(&mut attr, tid, cpu).err()?;
             Some(diagnosis::why_not_opened(errno, &attr, tid).1)
         };

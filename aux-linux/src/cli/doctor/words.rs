@@ -2,9 +2,9 @@
 
 use super::Findings;
 use super::facts::{Access, Memory, Pmu, System};
-use crate::cli::output::counted;
 use crate::diagnosis::{self, Platform};
 use crate::plan::Bytes;
+use aux_base::counted;
 
 const LABEL_WIDTH: usize = 13;
 

@@ -6,9 +6,9 @@ use std::path::Path;
 use aux_core::{Driver, GapKind};
 
 use crate::cli::gaps::describe;
-use crate::cli::output::counted;
 use crate::plan::Bytes;
 use crate::record::{Hardware, Options, Summary, Target};
+use aux_base::counted;
 
 pub(super) fn summary(summary: &Summary, options: &Options) -> String {
     let stored = &summary.stored;

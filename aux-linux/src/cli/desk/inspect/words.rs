@@ -6,10 +6,10 @@ use std::time::Duration;
 use aux_core::GapKind;
 
 use crate::cli::gaps::describe;
-use crate::cli::output::counted;
 use crate::desk::survey::{READER_DELAY, Ring, Survey};
 use crate::desk::timeline::{Cell, Timeline};
 use crate::plan::Bytes;
+use aux_base::counted;
 
 /// How the timeline shows a gap.
 fn letter(kind: GapKind) -> char {

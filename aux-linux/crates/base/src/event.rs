@@ -1,11 +1,12 @@
 //! perf's event syntax: `pmu/term,term=value,@sink/modifiers`.
 
-use crate::attr::{Attr, flag};
+use crate::quantity::number;
 use crate::{Error, Result};
+use aux_core::{Attr, AttrFlags};
 
 /// An event as the user wrote it, not yet checked against a PMU.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct EventSpec {
+pub struct EventSpec {
     pub pmu: String,
     /// In the order written; a bare term has the value 1.
     pub terms: Vec<(String, u64)>,
@@ -107,21 +108,15 @@ impl EventSpec {
     pub fn apply_modifiers(&self, attr: &mut Attr) {
         let has = |letter| self.modifiers.contains(letter);
         if self.names_levels() {
-            attr.set(flag::EXCLUDE_USER, !has('u'));
-            attr.set(flag::EXCLUDE_KERNEL, !has('k'));
-            attr.set(flag::EXCLUDE_HV, !has('h'));
+            attr.flags.set(AttrFlags::EXCLUDE_USER, !has('u'));
+            attr.flags.set(AttrFlags::EXCLUDE_KERNEL, !has('k'));
+            attr.flags.set(AttrFlags::EXCLUDE_HV, !has('h'));
         }
         // perf leaves guests out by default, except with `k` or `h` alone.
         let leaves_guests_out = has('H') || has('u') || self.modifiers.is_empty();
-        attr.set(flag::EXCLUDE_GUEST, leaves_guests_out && !has('G'));
-        attr.set(flag::EXCLUDE_HOST, has('G') && !has('H'));
-    }
-}
-
-/// A decimal number, or a hexadecimal one after `0x`.
-pub(crate) fn number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
+        attr.flags
+            .set(AttrFlags::EXCLUDE_GUEST, leaves_guests_out && !has('G'));
+        attr.flags
+            .set(AttrFlags::EXCLUDE_HOST, has('G') && !has('H'));
     }
 }

@@ -12,14 +12,14 @@ const MAX_DIGITS: usize = 30;
 
 /// A number such as `1.5`, as 15 over 10.
 #[derive(Clone, Copy)]
-pub(super) struct Decimal {
+pub struct Decimal {
     numerator: u128,
     denominator: u128,
 }
 
 impl Decimal {
     /// Splits a leading number from its unit, which comes back in lower case.
-    pub(super) fn with_unit(text: &str) -> Option<(Self, String)> {
+    pub fn with_unit(text: &str) -> Option<(Self, String)> {
         let text = text.trim();
         let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         let number = text.strip_suffix(unit)?;
@@ -40,7 +40,7 @@ impl Decimal {
     }
 
     /// The number times `scale`, rounded up; `None` past 64 bits.
-    pub(super) fn times(self, scale: u64) -> Option<u64> {
+    pub fn times(self, scale: u64) -> Option<u64> {
         let product = self.numerator.checked_mul(scale.into())?;
         let exact = self.numerator != u128::MAX;
         u64::try_from(product.div_ceil(self.denominator))
@@ -48,13 +48,13 @@ impl Decimal {
             .filter(|_| exact)
     }
 
-    pub(super) fn is_whole(self) -> bool {
+    pub fn is_whole(self) -> bool {
         self.numerator.is_multiple_of(self.denominator)
     }
 }
 
 /// The bytes in a lower-case unit. As in perf, `k`, `kb` and `kib` are all 1024.
-pub(super) fn byte_scale(unit: &str) -> Option<u64> {
+pub fn byte_scale(unit: &str) -> Option<u64> {
     match unit.as_bytes() {
         b"" | b"b" => Some(1),
         [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
@@ -66,7 +66,7 @@ pub(super) fn byte_scale(unit: &str) -> Option<u64> {
 }
 
 /// Reads `4096`, `4m`, `4 MB`, `4MiB` or `1.5G`. Units are powers of 1024.
-pub(crate) fn parse_bytes(text: &str) -> Result<u64> {
+pub fn parse_bytes(text: &str) -> Result<u64> {
     let scaled = Decimal::with_unit(text).and_then(|(number, unit)| {
         let scale = byte_scale(&unit)?;
         (scale > 1 || number.is_whole()).then(|| number.times(scale))
@@ -79,8 +79,16 @@ pub(crate) fn parse_bytes(text: &str) -> Result<u64> {
     })
 }
 
+/// A decimal number, or a hexadecimal one after `0x`.
+pub fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
 /// Reads `250us`, `100ms`, `1.5s` or `2min`. A bare number is milliseconds.
-pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
+pub fn parse_duration(text: &str) -> Result<Duration> {
     let scaled = Decimal::with_unit(text).and_then(|(number, unit)| {
         Some(number.times(match unit.as_str() {
             "ns" | "nsec" => 1,
@@ -103,13 +111,13 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
         })
 }
 
-pub(super) fn not_a(text: &str, expected: &str) -> Error {
+pub fn not_a(text: &str, expected: &str) -> Error {
     Error::usage(format!("{text:?} is not {expected}"))
 }
 
 /// Shows a size as `128 KiB` or `1.5 MiB`, to at most two decimals.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bytes(pub u64);
+pub struct Bytes(pub u64);
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -118,13 +126,34 @@ impl fmt::Display for Bytes {
     }
 }
 
+/// Nanoseconds, shown as `2.5 ms`.
+#[derive(Clone, Copy, Debug)]
+pub struct Nanos(pub u64);
+
+impl fmt::Display for Nanos {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let step = (self.0.checked_ilog10().unwrap_or(0) / 3).min(3);
+        write_scaled(
+            f,
+            self.0,
+            1000u64.pow(step),
+            ["ns", "us", "ms", "s"][step as usize],
+        )
+    }
+}
+
+/// "1 chunk", "2 losses".
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
 /// Writes `value / scale` and its unit, rounded down so that no figure promises too much.
-pub(crate) fn write_scaled(
-    f: &mut fmt::Formatter<'_>,
-    value: u64,
-    scale: u64,
-    unit: &str,
-) -> fmt::Result {
+fn write_scaled(f: &mut fmt::Formatter<'_>, value: u64, scale: u64, unit: &str) -> fmt::Result {
     let whole = value / scale;
     f.pad(
         &match (u128::from(value % scale) * 100 / u128::from(scale)) as u64 {

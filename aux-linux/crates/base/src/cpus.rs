@@ -1,4 +1,4 @@
-//! Lists of CPUs, as sysfs and `-C` write them.
+//! Lists of CPUs, as sysfs and people write them.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use crate::{Error, Result};
 const MAX_CPU: u32 = 65_535;
 
 /// Parses `0-3,8` into ascending CPU numbers without repeats.
-pub(crate) fn parse(list: &str) -> Result<Vec<u32>> {
+pub fn parse(list: &str) -> Result<Vec<u32>> {
     let mut ranges = Vec::new();
     for range in list
         .split(',')
@@ -31,7 +31,7 @@ pub(crate) fn parse(list: &str) -> Result<Vec<u32>> {
 }
 
 /// Shows ascending CPU numbers as `0-3,8`.
-pub(crate) struct List<'a>(pub &'a [u32]);
+pub struct List<'a>(pub &'a [u32]);
 
 impl fmt::Display for List<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,9 +1,10 @@
 //! perf's grammar: `ACTION FROM [/ TO] [@ FILE]`, several separated by commas or spaces.
 
+use crate::mention::FILTER;
 use crate::{Error, Result};
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Filter<'t> {
+pub struct Filter<'t> {
     pub action: Action,
     pub from: Place<'t>,
     /// A number here is a size; a symbol is the last one in the range.
@@ -13,7 +14,7 @@ pub(crate) struct Filter<'t> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Action {
+pub enum Action {
     /// Trace only within a range.
     Filter,
     Start,
@@ -23,7 +24,7 @@ pub(crate) enum Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Place<'t> {
+pub enum Place<'t> {
     Number(u64),
     Symbol(&'t str, Choice),
     /// `*`.
@@ -32,7 +33,7 @@ pub(crate) enum Place<'t> {
 
 /// Which of several symbols with one name is meant.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Choice {
+pub enum Choice {
     Only,
     Global,
     /// Counted from 1, by address.
@@ -45,13 +46,13 @@ impl Action {
     }
 }
 
-/// Parses the text of one `--filter`. It reads no file.
-pub(crate) fn parse(text: &str) -> Result<Vec<Filter<'_>>> {
+/// Parses the text of one filter setting. It reads no file.
+pub fn parse(text: &str) -> Result<Vec<Filter<'_>>> {
     let (mut rest, mut filters) = (Rest(text), Vec::new());
     loop {
         let filter = rest.filter().map_err(|why| {
             Error::usage(format!(
-                "--filter {text:?}: {why}\n  write filter|start|stop|tracestop SYMBOL|ADDRESS [/ SYMBOL|SIZE] [@ FILE]"
+                "{FILTER} {text:?}: {why}\n  write filter|start|stop|tracestop SYMBOL|ADDRESS [/ SYMBOL|SIZE] [@ FILE]"
             ))
         });
         filters.push(filter?);
@@ -145,7 +146,7 @@ impl<'t> Rest<'t> {
 /// perf reads a leading 0 as octal, but `nm` prints hexadecimal that way, so neither is guessed.
 fn number(word: &str) -> Option<u64> {
     let ambiguous = matches!(word.as_bytes(), [b'0', b'0'..=b'9', ..]);
-    crate::pmu::number(word).filter(|_| !ambiguous)
+    crate::quantity::number(word).filter(|_| !ambiguous)
 }
 
 #[cfg(test)]

@@ -1,0 +1,15 @@
+//! What every part of aux-linux shares: its errors, and the notation that people type and read.
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate")]
+
+pub mod cpus;
+mod error;
+pub mod event;
+pub mod field;
+pub mod filter;
+mod notice;
+pub mod quantity;
+
+pub use error::{Context, Error, ErrorKind, Result, checked};
+pub use notice::{Notice, Setting, mention};
+pub use quantity::{Bytes, Nanos, counted};
