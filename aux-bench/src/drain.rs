@@ -11,16 +11,16 @@ use std::time::{Duration, Instant};
 
 use aux_core::model::{Config, Hardware, Model};
 use aux_core::{AuxFlags, Consumer, Ring};
-use aux_linux::harness::{self, Setup};
-use aux_tests::host;
+use aux_test_support::harness::{self, Setup};
+use aux_test_support::host;
 use rustix::time::ClockId;
 
 use crate::timing::{cpu_time, medians, table};
 
 const GIB: usize = 1 << 30;
 const PAGE: usize = 4096;
-const ONE_LANE: Setup = Setup {
-    lanes: 1,
+const ONE_CPU: Setup = Setup {
+    cpus: 1,
     staging_bytes: None,
     max_bytes: None,
     direct: None,
@@ -98,7 +98,7 @@ fn record(output: &Path, setup: Setup, ring_bytes: usize, total: usize) -> Times
             })
         });
     });
-    assert_eq!(summary.unwrap().trace_bytes(), total as u64);
+    assert_eq!(summary.unwrap().stored.trace_bytes, total as u64);
     times
 }
 
@@ -111,7 +111,7 @@ fn copy_rate() {
         "Ratio with the writer's wakeups",
     ]);
     for ring in [128 << 10, 1 << 20, 4 << 20] {
-        let times = || record(Path::new("/dev/null"), ONE_LANE, ring, GIB);
+        let times = || record(Path::new("/dev/null"), ONE_CPU, ring, GIB);
         let mut ours = || 1.0 / times().draining.as_secs_f64();
         let mut with_wakeups = || {
             let times = times();
@@ -171,7 +171,7 @@ pub fn cpu_to_disk() {
         fs::remove_file(&path).unwrap();
         used.as_secs_f64() * 1000.0
     };
-    let ours = |direct| cost(&|| record(&path, Setup { direct, ..ONE_LANE }, 128 << 10, GIB).model);
+    let ours = |direct| cost(&|| record(&path, Setup { direct, ..ONE_CPU }, 128 << 10, GIB).model);
     let mut perfs = || cost(&|| write_like_perf(&path, 128 << 10));
     let costs = medians(
         5,
@@ -209,22 +209,22 @@ fn many_rings(rings: usize, laps: usize) -> (f64, u64) {
     let mut ends: Vec<_> = rings.iter_mut().map(Ring::split).collect();
     let before = cpu_time(ClockId::ProcessCPUTime);
     let setup = Setup {
-        lanes: ends.len() as u32,
+        cpus: ends.len() as u32,
         direct: Some(true),
-        ..ONE_LANE
+        ..ONE_CPU
     };
     let summary = harness::record(&folder.path().join("perf.data"), setup, |drain| {
         with_data_ring(|data| {
             for turn in 0..laps * ends.len() {
-                let lane = turn % ends.len();
-                let (producer, aux) = &mut ends[lane];
+                let cpu = turn % ends.len();
+                let (producer, aux) = &mut ends[cpu];
                 producer.begin().unwrap().end(PAGE, AuxFlags::NONE).unwrap();
-                drain.drain(lane, data, aux);
+                drain.drain(cpu, data, aux);
                 drain.wake_writer();
             }
         });
     });
-    assert_eq!(summary.unwrap().chunks(), (laps * ends.len()) as u64);
+    assert_eq!(summary.unwrap().stored.chunks, (laps * ends.len()) as u64);
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let peak = status.lines().find_map(|line| {
         line.strip_prefix("VmHWM:")?

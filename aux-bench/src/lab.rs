@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use aux_tests::host;
-use aux_tests::lab::{Cpus, Guest, Kernel, Machine, User};
+use aux_test_support::host;
+use aux_test_support::lab::{Cpus, Guest, Kernel, Machine, User};
 
 use crate::chart;
 use crate::timing::table;

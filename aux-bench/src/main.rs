@@ -2,9 +2,9 @@
 
 mod chart;
 mod data_ring;
-mod desk;
 mod drain;
 mod lab;
+mod reading;
 mod ring;
 mod step;
 mod timing;
@@ -18,7 +18,7 @@ const SUITES: &[(&str, fn())] = &[
     ("disk", drain::cpu_to_disk),
     ("ring", ring::run),
     ("data-ring", data_ring::run),
-    ("desk", desk::run),
+    ("reading", reading::run),
     ("step", step::run),
 ];
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use aux_tests::host;
+use aux_test_support::host;
 
 use crate::timing::{medians, table};
 

@@ -52,6 +52,11 @@ impl Driver {
         }
     }
 
+    /// Whether this is CoreSight trace without frames, which carries no trace id.
+    pub const fn is_unframed(self) -> bool {
+        matches!(self, Self::Trbe)
+    }
+
     /// Whether the decoder pairs each AUX record with one stored chunk, so
     /// that a record's range must never be split between two.
     pub const fn pairs_records(self) -> bool {

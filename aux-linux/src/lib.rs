@@ -4,48 +4,22 @@
 //! |---|---|
 //! | trace your own thread and get the bytes | [`Tracer`] |
 //! | record a command to a file that perf decodes | [`Recorder`] |
+//! | do that from your own event loop | [`Recording`] |
 //! | know which ring sizes fit before mapping them | [`plan`] |
+//! | know what this machine can trace | [`probe`] |
 //!
 //! With `default-features = false` this is the library alone, without clap.
-#![cfg_attr(
-    not(feature = "cli"),
-    allow(
-        dead_code,
-        reason = "the program uses more of the recorder than the library offers"
-    )
-)]
 
-#[cfg(feature = "cli")]
-mod cli;
-#[cfg(feature = "desk")]
-mod desk;
-mod diagnosis;
-mod endings;
-mod filter;
-#[cfg(fuzzing)]
-#[doc(hidden)]
-pub mod fuzzing;
-mod output;
-mod perfdata;
-mod pipeline;
+mod capture;
+mod host;
 pub mod plan;
 mod pmu;
-mod privilege;
-mod procfs;
+pub mod probe;
 mod record;
-#[cfg(all(feature = "step", target_arch = "x86_64"))]
-mod step;
 mod sys;
-mod tracer;
 
 use aux_base::cpus;
 pub use aux_base::{Error, ErrorKind, Notice, Result, Setting};
 pub use aux_core;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use cli::main as cli_main;
-#[cfg(feature = "unstable-harness")]
-#[doc(hidden)]
-pub use pipeline::harness;
-pub use record::{Recorder, Summary};
-pub use tracer::{Trace, Tracer};
+pub use capture::{Target, Trace, Tracer};
+pub use record::{Command, Ending, Hardware, Progress, Recorder, Recording, Snapshots, Summary};

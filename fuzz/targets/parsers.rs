@@ -3,11 +3,15 @@
 #![no_main]
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
-use aux_core::Driver;
+use aux_base::event::EventSpec;
+use aux_base::field::Field;
+use aux_base::quantity::{parse_bytes, parse_duration};
+use aux_base::{Bytes, cpus};
 use aux_core::sizing::PageSize;
-use aux_linux::fuzzing::{self, Limits};
-use aux_linux::plan::{Plan, RingSizes};
+use aux_core::{Attr, Driver};
+use aux_linux::plan::{Machine, Memlock, Plan, RingSizes};
 use aux_linux::{ErrorKind, Result};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -66,10 +70,10 @@ fn size(text: &str) {
             .find(|&(prefix, _)| matches!(unit.strip_prefix(prefix), Some("" | "b" | "i" | "ib")))
             .map(|(_, power)| 1024_u64.pow(power)),
     };
-    let found = accepted(fuzzing::size(text));
+    let found = accepted(parse_bytes(text).map(|bytes| (bytes, Bytes(bytes).to_string())));
     check_product(found.as_ref().map(|found| found.0), number, scale);
     if let Some((bytes, shown)) = found {
-        let (again, _) = fuzzing::size(&shown).unwrap();
+        let again = parse_bytes(&shown).unwrap();
         assert!((bytes - bytes / 100..=bytes).contains(&again), "{shown}");
     }
 }
@@ -85,20 +89,18 @@ fn duration(text: &str) {
         "h" => Some(3600 * 10_u64.pow(9)),
         _ => None,
     };
-    let found = accepted(fuzzing::duration(text));
+    let found = accepted(parse_duration(text));
     check_product(found.map(|time| time.as_nanos() as u64), number, scale);
 }
 
 fn plan(sizes: RingSizes) -> Option<Plan> {
-    let limits = Limits {
-        page: PageSize::Kib4,
-        cpus: 1,
-        mlock_kb: 516,
-        memlock_bytes: None,
-        pinned_bytes: 0,
-        memory_bytes: 1 << 40,
-    };
-    accepted(limits.machine().plan(Driver::Etr, 1, sizes, false))
+    static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
+        let mut machine = Machine::current().unwrap();
+        (machine.page, machine.memlock) = (PageSize::Kib4, Memlock::Lifted("unlimited"));
+        machine.memory_bytes = 1 << 40;
+        machine
+    });
+    accepted(MACHINE.plan(Driver::Etr, 1, sizes, false))
 }
 
 fn ring_sizes(text: &str) {
@@ -111,14 +113,14 @@ fn ring_sizes(text: &str) {
             (_, unit) if unit.is_empty() => 4096,
             _ => 1,
         };
-        let asked = fuzzing::size(part).unwrap().0 * scale;
+        let asked = parse_bytes(part).unwrap() * scale;
         assert_eq!(found as u64, asked.max(4096).next_power_of_two());
     }
 }
 
 fn watermark(text: &str) {
     const AUX: u64 = 1 << 20;
-    let sizes = fuzzing::watermark(RingSizes::default().aux_bytes(AUX), text);
+    let sizes = RingSizes::default().aux_bytes(AUX).parse_watermark(text);
     let Some(plan) = accepted(sizes).and_then(plan) else {
         return;
     };
@@ -126,7 +128,7 @@ fn watermark(text: &str) {
     let exact = match (text.split_once('/'), text.split_once('%')) {
         (Some((parts, whole)), _) => AUX as f64 * float(parts) / float(whole),
         (_, Some((percent, _))) => AUX as f64 * float(percent) / 100.0,
-        _ => fuzzing::size(text).unwrap().0 as f64,
+        _ => parse_bytes(text).unwrap() as f64,
     };
     assert!((1..=AUX).contains(&plan.watermark_bytes().into()));
     assert!((f64::from(plan.watermark_bytes()) - exact).abs() < 2.0);
@@ -153,31 +155,45 @@ fn cpu_list(text: &str) {
     }
     let ranges = text.split(',').filter(|range| !range.trim().is_empty());
     let expected = members(ranges, 65_535).map(Vec::from_iter);
-    let found = accepted(fuzzing::cpu_list(text));
-    assert_eq!(found.as_ref().map(|found| &found.0), expected.as_ref());
+    let found = accepted(cpus::parse(text));
+    assert_eq!(found, expected);
     if let Some(found) = found {
-        assert_eq!(fuzzing::cpu_list(&found.1).unwrap(), found);
+        assert_eq!(cpus::parse(&cpus::List(&found).to_string()).unwrap(), found);
     }
 }
 
 fn format_file(text: &str) {
     const VALUE: u64 = 0x9e37_79b9_7f4a_7c15;
     let expected = text.split_once(':').and_then(|(name, ranges)| {
-        let names = ["config", "config1", "config2", "config3"];
+        let names = ["config", "config1", "config2", "config3", "config4"];
         let word = names.iter().position(|&known| known == name.trim())?;
-        let (mut words, mut kept) = ([0; 4], 0);
+        let (mut words, mut kept) = ([0; 5], 0);
         for (index, bit) in members(ranges.split(','), 63)?.into_iter().enumerate() {
             words[word] |= (VALUE >> index & 1) << bit;
             kept |= VALUE & 1 << index;
         }
         Some((words, kept))
     });
-    assert_eq!(fuzzing::store_in_field(text, VALUE), expected);
+    let found = Field::parse(text).map(|field| {
+        let mut attr = Attr::new(0);
+        field.set(&mut attr, VALUE);
+        (
+            [
+                attr.config,
+                attr.config1,
+                attr.config2,
+                attr.config3,
+                attr.config4,
+            ],
+            field.get(&attr),
+        )
+    });
+    assert_eq!(found, expected);
 }
 
 /// No term is dropped or made up, and the event means the same when written out again.
 fn event(text: &str) {
-    let Some(event) = accepted(fuzzing::event(text)) else {
+    let Some(event) = accepted(EventSpec::parse(text)) else {
         return;
     };
     let written = text.split('/').nth(1).unwrap_or_default().split(',');
@@ -200,6 +216,10 @@ fn event(text: &str) {
             event.pmu,
             Vec::from_iter(terms.chain(sink)).join(",")
         );
-        assert_eq!(fuzzing::event(&again).unwrap(), event);
+        let again = EventSpec::parse(&again).unwrap();
+        assert_eq!(
+            (&again.pmu, &again.terms, &again.sink),
+            (&event.pmu, &event.terms, &event.sink)
+        );
     }
 }

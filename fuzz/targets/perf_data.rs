@@ -2,7 +2,37 @@
 //! its trace, and repairing twice equals repairing once.
 #![no_main]
 
-use aux_linux::fuzzing::{inspect, repair};
+use aux_base::Result;
+use aux_perfdata::read::repair::repair_bytes;
+use aux_perfdata::read::survey::Survey;
+use aux_perfdata::read::{Input, Reader};
+
+#[derive(Debug, PartialEq)]
+struct Contents {
+    chunks: u64,
+    trace_bytes: u64,
+    is_flawed: bool,
+}
+
+fn inspect(recording: &[u8], seekable: bool) -> Result<Contents> {
+    let survey = Survey::take(Reader::open(Input::from_bytes(recording, seekable))?)?;
+    std::hint::black_box(survey.advice());
+    Ok(Contents {
+        chunks: survey.total(|ring| ring.chunks),
+        trace_bytes: survey.total(|ring| ring.trace_bytes),
+        is_flawed: !survey.flaws.is_empty(),
+    })
+}
+
+fn repair(recording: &[u8], seekable: bool) -> Result<(Vec<u8>, Contents)> {
+    let (file, report) = repair_bytes(recording, seekable)?;
+    let contents = Contents {
+        chunks: report.chunks,
+        trace_bytes: report.trace_bytes,
+        is_flawed: !report.flaws.is_empty(),
+    };
+    Ok((file, contents))
+}
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for seekable in [true, false] {

@@ -1,14 +1,15 @@
 //! Sizes, budgets and plans against naive 128-bit arithmetic, and slack against the models.
 #![no_main]
 
+use std::sync::LazyLock;
+
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use aux_core::Driver;
 use aux_core::model::{Reader, Scenario};
 use aux_core::sizing::{Budget, ByteOrder, Chunking, PageSize, RingSize, Rings, Slack, Watermark};
-use aux_linux::fuzzing::Limits;
-use aux_linux::plan::RingSizes;
+use aux_linux::plan::{Machine, Memlock, RingSizes};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -38,6 +39,32 @@ fn maybe(input: &mut Unstructured) -> Result<Option<u64>> {
 
 fn ring(input: &mut Unstructured, page: PageSize) -> Result<RingSize> {
     Ok(RingSize::at_least(1 << input.int_in_range(0..=63)?, page).unwrap())
+}
+
+/// A machine to plan for.
+#[derive(Clone, Copy, Debug)]
+struct Limits {
+    page: PageSize,
+    cpus: u32,
+    mlock_kb: u32,
+    memlock_bytes: Option<u64>,
+    pinned_bytes: u64,
+    memory_bytes: u64,
+}
+
+impl Limits {
+    fn machine(self) -> Machine {
+        static HERE: LazyLock<Machine> = LazyLock::new(|| Machine::current().unwrap());
+        let mut machine = HERE.clone();
+        (machine.page, machine.cpus, machine.mlock_kb) = (self.page, self.cpus, self.mlock_kb);
+        machine.memlock = (self.memlock_bytes).map_or(Memlock::Lifted("unlimited"), Memlock::Bytes);
+        (machine.pinned_bytes, machine.memory_bytes) = (self.pinned_bytes, self.memory_bytes);
+        machine
+    }
+
+    fn budget(self) -> Budget {
+        self.machine().budget()
+    }
 }
 
 fn limits(input: &mut Unstructured, page: PageSize) -> Result<Limits> {

@@ -5,9 +5,8 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use aux_core::{AuxFlags, Consumer, ControlPage, GapKind, MmapPage, Producer, Ring, Width};
-use aux_linux::Summary;
-use aux_linux::harness::{self, EVENT_ID, Harness, Setup};
-use aux_tests::lab::Recording;
+use aux_test_support::harness::{self, EVENT_ID, Harness, Outcome, Setup};
+use aux_test_support::lab::Recording;
 use linux_perf_data::{PerfFileReader, PerfFileRecord, UserRecordType};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -97,9 +96,9 @@ impl Output {
         self.0.path().join("perf.data")
     }
 
-    fn record(&self, setup: Setup, source: impl FnOnce(&mut Harness)) -> Summary {
-        let lanes = setup.lanes.max(1);
-        harness::record(&self.path(), Setup { lanes, ..setup }, source).unwrap()
+    fn record(&self, setup: Setup, source: impl FnOnce(&mut Harness)) -> Outcome {
+        let cpus = setup.cpus.max(1);
+        harness::record(&self.path(), Setup { cpus, ..setup }, source).unwrap()
     }
 
     fn read(&self) -> Recording {
@@ -158,7 +157,10 @@ fn adjacent_chunks_merge_but_not_across_a_truncation() {
     let starts: Vec<_> = file.chunks.iter().map(|chunk| chunk.position).collect();
     assert_eq!((starts, file.aux_records.len()), (vec![0, 3030], 100));
     assert_eq!(file.runs()[0].bytes, cpu.sent);
-    assert_eq!((summary.losses(), summary.gaps()[0].position.0), (1, 3030));
+    assert_eq!(
+        (summary.ledger.losses(), summary.ledger.gaps()[0].position.0),
+        (1, 3030)
+    );
 }
 
 #[test]
@@ -198,7 +200,11 @@ fn an_overrun_counts_the_bytes_that_it_skips() {
             drain.drain(0, &mut cpu.data.1, &mut aux.unwrap());
             assert!(drain.take_restart(0));
         });
-        let gaps = summary.gaps().iter().map(|gap| (gap.kind, gap.amount));
+        let gaps = summary
+            .ledger
+            .gaps()
+            .iter()
+            .map(|gap| (gap.kind, gap.amount));
         assert_eq!(gaps.collect::<Vec<_>>(), [(GapKind::Overrun, skipped)]);
     }
 }
@@ -208,7 +214,7 @@ fn each_kind_of_gap_is_counted_apart_with_its_place() {
     let (output, mut cpu) = (Output::new(), Cpu::new(1, 4096));
     let summary = output.record(
         Setup {
-            lanes: 2,
+            cpus: 2,
             ..Setup::default()
         },
         |drain| {
@@ -225,6 +231,7 @@ fn each_kind_of_gap_is_counted_apart_with_its_place() {
         },
     );
     let gaps = summary
+        .ledger
         .gaps()
         .iter()
         .map(|gap| (gap.kind, gap.position.0, gap.amount));
@@ -236,9 +243,9 @@ fn each_kind_of_gap_is_counted_apart_with_its_place() {
         (GapKind::RingFull, 4126, 0),
     ];
     assert_eq!(gaps.collect::<Vec<_>>(), expected);
-    assert!(summary.gaps().iter().all(|gap| gap.cpu == Some(1)));
-    assert!(summary.gaps().is_sorted_by(|a, b| a.time < b.time));
-    assert_eq!(summary.losses(), 4);
+    assert!(summary.ledger.gaps().iter().all(|gap| gap.cpu == Some(1)));
+    assert!(summary.ledger.gaps().is_sorted_by(|a, b| a.time < b.time));
+    assert_eq!(summary.ledger.losses(), 4);
     // The full ring is in the file too, although the kernel wrote no record of it.
     let file = output.read();
     let flagged = file.marks.iter().filter(|mark| mark.truncated());
@@ -271,7 +278,7 @@ fn stalled_storage_leaves_the_excess_in_the_ring() {
         }));
         cpu.drain(drain);
     });
-    assert_eq!(summary.trace_bytes(), 1_000_008);
+    assert_eq!(summary.stored.trace_bytes, 1_000_008);
     let stream = reading.unwrap().join().unwrap();
     let start = stream
         .windows(64)
@@ -290,12 +297,14 @@ fn a_closed_pipe_is_a_failure_and_a_loss() {
     });
     assert!(
         summary
-            .failure()
+            .stored
+            .failure
+            .as_ref()
             .unwrap()
             .to_string()
             .contains("Broken pipe")
     );
-    let gap = summary.gaps()[0];
+    let gap = summary.ledger.gaps()[0];
     assert_eq!((gap.kind, gap.amount), (GapKind::WriteFailed, 8000));
 }
 
@@ -323,7 +332,7 @@ fn a_checkpoint_makes_the_unfinished_file_readable() {
 fn the_drain_allocates_nothing() {
     let (output, mut cpus) = (Output::new(), [0, 1].map(|index| Cpu::new(index, 64 << 10)));
     let setup = Setup {
-        lanes: 2,
+        cpus: 2,
         staging_bytes: LEAST_STAGING,
         ..Setup::default()
     };
@@ -341,7 +350,7 @@ fn the_drain_allocates_nothing() {
         assert_eq!(counted.count_total, 0);
     });
     // The list of gaps has long been full.
-    assert!(summary.count(GapKind::Truncated) == 2000 && summary.gaps().len() < 2000);
+    assert!(summary.ledger.count(GapKind::Truncated) == 2000 && summary.ledger.gaps().len() < 2000);
 }
 
 /// Which ring gets how much, whether the drain then waits for room, and whether a checkpoint follows.
@@ -357,11 +366,11 @@ fn play(
     output: &Output,
     setup: Setup,
     turns: &[(usize, usize, bool, bool)],
-) -> ([Cpu; 3], Summary) {
+) -> ([Cpu; 3], Outcome) {
     let mut cpus = [0, 1, 2].map(|index| Cpu::new(index, 1 << 20));
     let summary = output.record(
         Setup {
-            lanes: 3,
+            cpus: 3,
             staging_bytes: LEAST_STAGING,
             ..setup
         },
@@ -400,7 +409,7 @@ proptest! {
     fn every_rings_bytes_reach_the_file_in_order(turns in turns(), direct: bool) {
         let output = Output::new();
         let (cpus, summary) = play(&output, Setup { direct: Some(direct), ..Setup::default() }, &turns);
-        prop_assert_eq!(summary.losses(), 0);
+        prop_assert_eq!(summary.ledger.losses(), 0);
         let file = output.read();
         for cpu in cpus {
             let runs = file.runs().into_iter().filter(|run| run.cpu == cpu.index as i32);
@@ -416,8 +425,8 @@ proptest! {
         let size = fs::metadata(output.path()).unwrap().len();
         let sent: usize = cpus.iter().map(|cpu| cpu.sent.len()).sum();
         let largest_chunk = cpus.iter().map(|cpu| cpu.sent.len() as u64).max().unwrap_or(0);
-        prop_assert!(size <= limit && summary.failure().is_none());
-        prop_assert!(summary.trace_bytes() >= sent as u64 || size + largest_chunk + 8192 > limit, "{size}");
+        prop_assert!(size <= limit && summary.stored.failure.as_ref().is_none());
+        prop_assert!(summary.stored.trace_bytes >= sent as u64 || size + largest_chunk + 8192 > limit, "{size}");
         for chunk in output.read().chunks {
             let bytes = chunk.bytes.split(|byte| *byte == 0).next().unwrap();
             prop_assert!(cpus[chunk.cpu as usize].sent[chunk.position as usize..].starts_with(bytes));

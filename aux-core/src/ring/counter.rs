@@ -20,7 +20,6 @@ pub type NativeCounter = atomic::AtomicU32;
 pub trait Counter: Word {}
 
 /// Users cannot implement it, because the ring's soundness rests on these orderings.
-#[doc(hidden)]
 pub trait Word: Sync {
     const WIDTH: Width;
     fn holding(value: u64) -> Self;

@@ -1,4 +1,4 @@
-use std::cell::RefCell;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use aux_core::{AuxFlags, LayoutError, Position, Ring};
@@ -127,9 +127,9 @@ fn impossible_layouts_are_refused() {
 
 #[test]
 fn cache_hooks_see_each_byte_once() {
-    thread_local!(static CALLS: RefCell<Vec<(usize, usize)>> = RefCell::default());
+    static CALLS: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
     fn hook(start: *const u8, len: usize) {
-        CALLS.with_borrow_mut(|calls| calls.push((start.addr(), len)));
+        CALLS.lock().unwrap().push((start.addr(), len));
     }
     let mut buffer = [0; 16];
     let base = buffer.as_ptr().addr();
@@ -142,9 +142,9 @@ fn cache_hooks_see_each_byte_once() {
         (5, vec![(base + 14, 2), (base, 3)]),
     ] {
         produce(&mut producer, len);
-        assert_eq!(CALLS.take(), spans);
+        assert_eq!(std::mem::take(&mut *CALLS.lock().unwrap()), spans);
         consumer.grant().unwrap().release_first(1);
-        assert_eq!(CALLS.take(), spans);
+        assert_eq!(std::mem::take(&mut *CALLS.lock().unwrap()), spans);
     }
 }
 

@@ -4,25 +4,32 @@ use aux_core::sizing::{Budget, PageSize};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::pmu::Sysfs;
-use crate::privilege::has_capability;
+use crate::host::{Sysfs, has_capability};
 use crate::{Error, ErrorKind, Result, cpus};
 
-/// A machine's limits on perf rings, as they apply to one process.
+/// A machine's limits on perf rings, as they apply to one process. Change the fields of
+/// [`Machine::current`] to describe another.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Machine {
-    pub(crate) page: PageSize,
-    pub(crate) cpus: u32,
-    pub(crate) mlock_kb: u32,
-    pub(crate) memlock: Memlock,
-    pub(crate) pinned_bytes: u64,
+    /// The base page size.
+    pub page: PageSize,
+    /// How many CPUs are online.
+    pub cpus: u32,
+    /// The sysctl `kernel.perf_event_mlock_kb`.
+    pub mlock_kb: u32,
+    /// `RLIMIT_MEMLOCK`.
+    pub memlock: Memlock,
+    /// What the process has pinned already.
+    pub pinned_bytes: u64,
     /// RAM, or the address space if that is smaller. `u64::MAX` when unknown.
-    pub(crate) memory_bytes: u64,
+    pub memory_bytes: u64,
 }
 
 /// Whether `RLIMIT_MEMLOCK` applies.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Memlock {
+pub enum Memlock {
+    /// It does, and is this.
     Bytes(u64),
     /// It does not, for this reason.
     Lifted(&'static str),
@@ -67,7 +74,8 @@ impl Machine {
         })
     }
 
-    pub(crate) fn budget(&self) -> Budget {
+    /// How much memory its rings may lock.
+    pub fn budget(&self) -> Budget {
         let budget = Budget::new(self.page, self.cpus, self.mlock_kb).pinned(self.pinned_bytes);
         match self.memlock {
             Memlock::Bytes(bytes) => budget.memlock(bytes),
@@ -92,7 +100,7 @@ fn current_memlock() -> Result<Memlock> {
 
 fn pinned_bytes(status: &str) -> Option<u64> {
     match status.lines().find_map(|line| line.strip_prefix("VmPin:")) {
-        Some(size) => super::parse_bytes(size).ok(),
+        Some(size) => aux_base::quantity::parse_bytes(size).ok(),
         None => Some(0),
     }
 }

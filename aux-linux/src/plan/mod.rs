@@ -17,21 +17,11 @@ mod choice;
 mod machine;
 mod planner;
 mod refusal;
-#[cfg(feature = "cli")]
-mod report;
 mod sizes;
-#[cfg(feature = "cli")]
-mod table;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use aux_base::quantity::{Bytes, parse_bytes};
-pub use machine::Machine;
-pub(crate) use machine::Memlock;
+pub use machine::{Machine, Memlock};
 pub use planner::Plan;
+pub use refusal::Limit;
 pub use sizes::RingSizes;
-#[cfg(feature = "cli")]
-pub(crate) use {
-    aux_base::quantity::parse_duration,
-    report::{Load, Report},
-};

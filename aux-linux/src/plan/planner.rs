@@ -1,11 +1,12 @@
 //! From the sizes asked for to the sizes to map.
 
+use aux_base::Bytes;
 use aux_core::Driver;
 use aux_core::sizing::{RingSize, Rings, Slack, Watermark};
 
 use super::choice::{Range, choose, data_floor_bytes};
-use super::{Bytes, Machine, RingSizes};
-use crate::{Error, ErrorKind, Result};
+use super::{Machine, RingSizes};
+use crate::{Error, Result};
 
 /// What perf gives a privileged user.
 const DEFAULT_AUX_BYTES: u64 = 4 << 20;
@@ -22,7 +23,7 @@ const AMPLE_FLOORS: u64 = 4;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(super) request: Request,
-    pub(crate) rings: Rings,
+    pub(super) rings: Rings,
     /// Unused by an overwriting ring.
     pub(super) watermark: Watermark,
     notes: Vec<String>,
@@ -50,8 +51,8 @@ impl Machine {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::DoesNotFit`] names the limit, the value that lifts it and the
-    /// largest sizes that fit. [`ErrorKind::Usage`] is for sizes that make no sense.
+    /// [`DoesNotFit`](crate::ErrorKind::DoesNotFit) names the limit, the value that lifts it and the
+    /// largest sizes that fit. [`Usage`](crate::ErrorKind::Usage) is for sizes that make no sense.
     pub fn plan(
         &self,
         driver: Driver,
@@ -60,14 +61,15 @@ impl Machine {
         overwrite: bool,
     ) -> Result<Plan> {
         let plan = self.draft(driver, rings, sizes, overwrite)?;
-        match plan.obstacle() {
-            None => Ok(plan),
-            Some(obstacle) => Err(Error::new(ErrorKind::DoesNotFit, plan.explain(obstacle))),
-        }
+        plan.refusal().map_or(Ok(plan), |(_, error)| Err(error))
     }
 
-    /// A plan that may not fit: see [`Plan::obstacle`].
-    pub(crate) fn draft(
+    /// As [`plan`](Self::plan), but the result may not fit: see [`Plan::refusal`].
+    ///
+    /// # Errors
+    ///
+    /// For sizes that make no sense.
+    pub fn draft(
         &self,
         driver: Driver,
         rings: usize,
@@ -261,6 +263,22 @@ impl Plan {
         }
     }
 
+    /// The number of mappings and their sizes, for [`aux_core::sizing`].
+    pub fn rings(&self) -> Rings {
+        self.rings
+    }
+
+    /// The largest AUX ring that would fit beside this data ring.
+    pub fn largest_aux(&self) -> Option<RingSize> {
+        let (request, page) = (&self.request, self.request.machine.page);
+        let any = Range {
+            least: request.least_aux(),
+            most: RingSize::max_aux(page),
+        };
+        let (data, aux) = choose(Range::exactly(self.rings.data), any, request.room())?;
+        (data <= RingSize::max_data(page)).then_some(aux)
+    }
+
     /// What the user should be told about these sizes.
     pub fn notes(&self) -> &[String] {
         &self.notes
@@ -275,11 +293,11 @@ impl Plan {
     pub(crate) fn map_with<T>(
         self,
         mut attempt: impl FnMut(&Self) -> Result<Option<T>>,
-    ) -> Result<(Self, T)> {
+    ) -> Result<T> {
         let mut next = Some(self.clone());
         while let Some(plan) = next {
             if let Some(mapped) = attempt(&plan)? {
-                return Ok((plan, mapped));
+                return Ok(mapped);
             }
             next = plan.with_smaller_defaults();
         }

@@ -4,10 +4,10 @@ use std::fmt;
 
 use aux_core::sizing::{RingSize, Rings, Shortfall};
 
-use aux_base::counted;
 use aux_base::mention::RING_SIZES;
+use aux_base::{Bytes, counted};
 
-use super::{Bytes, Memlock, Plan};
+use super::{Memlock, Plan};
 use crate::{Error, ErrorKind};
 
 const POOL_IS_HELD: &str =
@@ -15,43 +15,54 @@ const POOL_IS_HELD: &str =
 
 /// The limit that a plan runs into.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Obstacle {
+#[non_exhaustive]
+pub enum Limit {
+    /// The driver needs a larger AUX ring.
     AuxTooSmall,
+    /// The kernel cannot allocate so large an AUX ring.
     AuxTooLarge,
+    /// Nor so large a data ring.
     DataTooLarge,
+    /// The rings exceed the memory that may be locked.
     LockedMemory(Shortfall),
+    /// They exceed all the machine's memory.
     Memory,
 }
 
 impl Plan {
+    /// Why a [draft](super::Machine::draft) does not fit, and what to change. `None` if it fits.
+    pub fn refusal(&self) -> Option<(Limit, Error)> {
+        let limit = self.limit()?;
+        Some((
+            limit,
+            Error::new(ErrorKind::DoesNotFit, self.explain(limit)),
+        ))
+    }
+
     /// Limits that no setting lifts come first.
-    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
+    fn limit(&self) -> Option<Limit> {
         let (rings, machine) = (self.rings, &self.request.machine);
         if rings.aux < self.request.least_aux() {
-            Some(Obstacle::AuxTooSmall)
+            Some(Limit::AuxTooSmall)
         } else if rings.aux > RingSize::max_aux(machine.page) {
-            Some(Obstacle::AuxTooLarge)
+            Some(Limit::AuxTooLarge)
         } else if rings.data > RingSize::max_data(machine.page) {
-            Some(Obstacle::DataTooLarge)
+            Some(Limit::DataTooLarge)
         } else if rings.locked_bytes() > machine.memory_bytes {
-            Some(Obstacle::Memory)
+            Some(Limit::Memory)
         } else {
-            machine
-                .budget()
-                .check(rings)
-                .err()
-                .map(Obstacle::LockedMemory)
+            machine.budget().check(rings).err().map(Limit::LockedMemory)
         }
     }
 
     /// The cause on the first line, then one remedy on each.
-    pub(crate) fn explain(&self, obstacle: Obstacle) -> String {
+    fn explain(&self, limit: Limit) -> String {
         let (rings, request) = (self.rings, &self.request);
         let (machine, page) = (&request.machine, request.machine.page);
         let [data, aux, page_bytes] =
             [rings.data.bytes(), rings.aux.bytes(), page.bytes()].map(Bytes);
-        let mut text = match obstacle {
-            Obstacle::AuxTooSmall => {
+        let mut text = match limit {
+            Limit::AuxTooSmall => {
                 let least = request.least_aux();
                 format!(
                     "an AUX ring of {aux} is too small: this PMU needs {} pages, {}",
@@ -59,25 +70,25 @@ impl Plan {
                     Bytes(least.bytes())
                 )
             }
-            Obstacle::AuxTooLarge => {
+            Limit::AuxTooLarge => {
                 let most = Bytes(RingSize::max_aux(page).bytes());
                 format!(
                     "an AUX ring of {aux} is too large: with pages of {page_bytes} the kernel's allocator stops at {most}"
                 )
             }
-            Obstacle::DataTooLarge => {
+            Limit::DataTooLarge => {
                 let most = Bytes(RingSize::max_data(page).bytes());
                 format!("a data ring of {data} is too large: the kernel's limit is {most}")
             }
-            Obstacle::Memory => format!(
+            Limit::Memory => format!(
                 "{}, more than this machine's memory of {}",
                 Demand(rings),
                 Bytes(machine.memory_bytes)
             ),
-            Obstacle::LockedMemory(shortfall) => self.explain_shortfall(shortfall),
+            Limit::LockedMemory(shortfall) => self.explain_shortfall(shortfall),
         };
         if let Some((data, aux)) = request.nearest(request.room()) {
-            let which = if matches!(obstacle, Obstacle::AuxTooSmall) {
+            let which = if matches!(limit, Limit::AuxTooSmall) {
                 "smallest"
             } else {
                 "largest"

@@ -66,8 +66,12 @@ impl RingSizes {
         self
     }
 
-    /// Sets the watermark from `--watermark`: a size, or a share such as `1/4` or `25%`.
-    pub(crate) fn parse_watermark(mut self, text: &str) -> Result<Self> {
+    /// Sets the watermark from text: a size, or a share of the AUX ring such as `1/4` or `25%`.
+    ///
+    /// # Errors
+    ///
+    /// If it is neither.
+    pub fn parse_watermark(mut self, text: &str) -> Result<Self> {
         let whole_number = |text: &str| text.trim().parse().ok();
         let share = match (text.split_once('/'), Decimal::with_unit(text)) {
             (Some((parts, whole)), _) => whole_number(parts).zip(whole_number(whole)),

@@ -1,5 +1,6 @@
 //! The planner on described machines.
 
+use aux_base::mention::RING_SIZES;
 use aux_core::Driver;
 use aux_core::sizing::{Budget, PageSize};
 
@@ -39,8 +40,9 @@ fn sizes(plan: &Plan) -> (usize, usize, usize) {
 
 /// A kernel that lets only `free` bytes be locked.
 fn map_within(plan: Plan, free: usize) -> Result<Plan> {
-    let attempt = |plan: &Plan| Ok((plan.rings.locked_bytes() <= free as u64).then_some(()));
-    plan.map_with(attempt).map(|(plan, ())| plan)
+    let attempt =
+        |plan: &Plan| Ok((plan.rings.locked_bytes() <= free as u64).then(|| plan.clone()));
+    plan.map_with(attempt)
 }
 
 #[test]
@@ -90,7 +92,7 @@ fn defaults_leave_a_small_board_its_memory() {
     );
     let refusal = plan_pt(&board, ",16M").unwrap_err().to_string();
     assert!(
-        refusal.contains("memory of 64 MiB") && refusal.ends_with("-m 256K,8M"),
+        refusal.contains("memory of 64 MiB") && refusal.ends_with("`RingSizes` 256K,8M"),
         "{refusal}"
     );
 }
@@ -176,7 +178,7 @@ fn defaults_shrink_with_a_new_watermark_when_the_allowance_is_taken() {
     let smaller = map_within(plan.clone(), 200 * KIB).unwrap();
     assert_eq!(sizes(&smaller), (32 * KIB, 64 * KIB, 16 * KIB));
     assert!(
-        matches!(smaller.notes(), [note] if note.contains("other perf rings") && note.ends_with("-m 32K,64K"))
+        matches!(smaller.notes(), [note] if note.contains("other perf rings") && note.ends_with(&format!("{RING_SIZES} 32K,64K")))
     );
 
     let refusal = map_within(plan, 0).unwrap_err();
@@ -198,9 +200,9 @@ fn defaults_shrink_with_a_new_watermark_when_the_allowance_is_taken() {
 fn given_sizes_are_refused_with_the_largest_that_maps() {
     let machine = machine(PageSize::Kib4, 1, 0);
     for (given, free, largest) in [
-        ("64K,256K", 200 * KIB, "-m 64K,128K"),
-        (",256K", 200 * KIB, "-m 64K,128K"),
-        ("256K,64K", 100 * KIB, "-m 32K,64K"),
+        ("64K,256K", 200 * KIB, "`RingSizes` 64K,128K"),
+        (",256K", 200 * KIB, "`RingSizes` 64K,128K"),
+        ("256K,64K", 100 * KIB, "`RingSizes` 32K,64K"),
     ] {
         let refusal = map_within(plan_pt(&machine, given).unwrap(), free)
             .unwrap_err()

@@ -1,26 +1,13 @@
 //! CoreSight ETM and ETE: perf's defaults and checks, and what its decoder needs.
 
-use std::collections::BTreeSet;
-
 use aux_core::Driver;
 
 use super::sink::{self, Probe};
-use super::{
-    Configured, Device, EventSpec, Facts, FilterSlots, Metadata, Scope, Switches, Sysfs, Unit,
-};
-use crate::perfdata::layout::auxtrace_type;
+use super::{Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs};
 use crate::{Error, ErrorKind, Result, cpus};
+use aux_base::mention::PER_THREAD;
 use aux_core::{Attr, SampleType};
-
-pub(crate) const ETM3_MAGIC: u64 = u64::from_ne_bytes([0x30; 8]);
-pub(crate) const ETM4_MAGIC: u64 = u64::from_ne_bytes([0x40; 8]);
-pub(crate) const ETE_MAGIC: u64 = u64::from_ne_bytes([0x50; 8]);
-
-/// The newest header version that perf 6.1 reads. Later ones keep its layout.
-pub(crate) const STORED_VERSION: u64 = 1;
-
-/// The ids that the formatter's protocol leaves to tracers.
-pub(crate) const VALID_IDS: std::ops::Range<u8> = 1..0x70;
+use aux_perfdata::header::{self, CoreSight, Model, STORED_VERSION, TraceHeader};
 
 /// Where perf's decoder looks for `timestamp`, even if the kernel has moved the term.
 const DECODER_TIMESTAMP: u64 = 1 << 28;
@@ -53,20 +40,11 @@ const ETE_ARCHITECTURE: u64 = 0x5a13;
 /// One CPU's trace unit.
 struct Tracer {
     cpu: u32,
-    magic: u64,
+    model: Model,
     /// What the header holds after the configuration and the trace id.
     registers: Vec<u64>,
     /// `None` if sysfs does not say.
     comparator_pairs: Option<u64>,
-}
-
-struct CoreSight {
-    pmu_type: u32,
-    /// The configuration as ETMv3 takes it, and as later tracers do.
-    etmcr: u64,
-    trcconfigr: u64,
-    tracers: Vec<Tracer>,
-    midr: Option<String>,
 }
 
 pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result<Configured> {
@@ -119,6 +97,7 @@ pub(super) fn configure_with(
     for (term, bits) in TRCCONFIGR {
         trcconfigr |= if is_on(&pmu, &attr, term)? { bits } else { 0 };
     }
+    let header = header(&attr, trcconfigr, &tracers);
     let locked = firmware_lock(&tracers);
     let obstacle = locked
         .clone()
@@ -132,14 +111,14 @@ pub(super) fn configure_with(
         obstacle,
         environment: None,
         notes,
-        metadata: Box::new(CoreSight {
-            pmu_type: pmu.kind,
-            etmcr: attr.config,
-            trcconfigr,
-            tracers,
-            midr: sysfs.midr(covered[0]),
-        }),
-        units: vec![Unit {
+        advice: Advice {
+            has_sinks: true,
+            ..Advice::default()
+        },
+        header,
+        cpuid: sysfs.midr(covered[0]),
+        promises_flow: false,
+        events: vec![PmuEvent {
             pmu: pmu.name,
             name: spec.name.clone(),
             attr,
@@ -148,8 +127,36 @@ pub(super) fn configure_with(
     })
 }
 
+/// ETMv3 takes its configuration from `attr` as it is.
+fn header(attr: &Attr, trcconfigr: u64, tracers: &[Tracer]) -> TraceHeader {
+    let mut header = CoreSight {
+        version: STORED_VERSION,
+        pmu_type: attr.kind,
+        snapshot: false,
+        tracers: Default::default(),
+    };
+    for Tracer {
+        cpu,
+        model,
+        registers,
+        ..
+    } in tracers
+    {
+        let configuration = if *model == Model::Etm3 {
+            attr.config
+        } else {
+            trcconfigr
+        };
+        (header.tracers).insert(
+            *cpu,
+            header::Tracer::new(*model, *cpu, configuration, registers),
+        );
+    }
+    header.separate_ids();
+    TraceHeader::CoreSight(header)
+}
+
 /// What the tracers of `cpus` allow of the `listed` filters, and whether firmware has locked any.
-#[cfg(feature = "cli")]
 pub(crate) fn examine(pmu: &Sysfs, cpus: &[u32], listed: u64) -> (FilterSlots, Option<String>) {
     let read = |&cpu: &u32| Tracer::read(pmu, cpu).ok()?;
     let tracers: Vec<_> = cpus.iter().filter_map(read).collect();
@@ -222,7 +229,7 @@ fn add_defaults(
         match unsupported(pmu, &with_term, tracers)? {
             None => *attr = with_term,
             Some((_, cpus)) => notes.push(format!(
-                "recording without {term}, which the tracer of CPU {cpus} lacks, so perf may confuse tasks; consider --per-thread"
+                "recording without {term}, which the tracer of CPU {cpus} lacks, so perf may confuse tasks; consider {PER_THREAD}"
             )),
         }
     }
@@ -238,23 +245,23 @@ impl Tracer {
         }
         let architecture = folder.hex("mgmt/trcdevarch")?;
         let ete = architecture.filter(|value| value & 0xffff == ETE_ARCHITECTURE);
-        let (magic, files) = match ete {
-            Some(_) => (ETE_MAGIC, &ETM4_FILES[..]),
-            None if folder.text(ETM4_FILES[0]).is_some() => (ETM4_MAGIC, &ETM4_FILES[..]),
-            None => (ETM3_MAGIC, &ETM3_FILES[..]),
+        let (model, files) = match ete {
+            Some(_) => (Model::Ete, &ETM4_FILES[..]),
+            None if folder.text(ETM4_FILES[0]).is_some() => (Model::Etm4, &ETM4_FILES[..]),
+            None => (Model::Etm3, &ETM3_FILES[..]),
         };
         let mut registers = Vec::new();
         for file in files {
             registers.push(folder.hex(file)?.ok_or_else(|| folder.missing(file))?);
         }
         registers.extend(ete);
-        if magic != ETM3_MAGIC {
+        if model != Model::Etm3 {
             let source = folder.parsed("ts_source", |text| text.parse::<i64>().ok())?;
             registers.push(source.unwrap_or(-1).cast_unsigned());
         }
         Ok(Some(Self {
             cpu,
-            magic,
+            model,
             registers,
             comparator_pairs: folder.hex("trcidr/trcidr4")?.map(|idr4| idr4 & 0xf),
         }))
@@ -262,7 +269,7 @@ impl Tracer {
 
     /// Self-hosted trace on an ETE does not depend on the external debug signals.
     fn is_locked(&self) -> bool {
-        self.magic == ETM4_MAGIC && self.registers[AUTHSTATUS] & MAY_TRACE != MAY_TRACE
+        self.model == Model::Etm4 && self.registers[AUTHSTATUS] & MAY_TRACE != MAY_TRACE
     }
 
     fn supports(&self, term: &str) -> bool {
@@ -278,54 +285,5 @@ impl Tracer {
             "contextid2" => idr2 >> 29 & 3 != 0 && idr2 >> 10 & 0x1f >= 4,
             _ => true,
         }
-    }
-}
-
-impl CoreSight {
-    /// Each tracer's id: the one that the kernel reported, or else the one that kernels
-    /// which report none use. perf 6.1 refuses repeats, so those get a free id.
-    fn trace_ids(&self, reported: &[(u32, u64)]) -> Vec<u8> {
-        let mut taken = BTreeSet::new();
-        let mut ids = vec![None; self.tracers.len()];
-        let mut assign = |choose: &dyn Fn(u32, &BTreeSet<u8>) -> Option<u8>| {
-            for (id, tracer) in ids.iter_mut().zip(&self.tracers) {
-                *id = id.or_else(|| choose(tracer.cpu, &taken).filter(|id| taken.insert(*id)));
-            }
-        };
-        assign(&|cpu, _| Some(reported.iter().find(|(owner, _)| *owner == cpu)?.1 as u8));
-        assign(&|cpu, _| Some(customary_id(cpu)));
-        assign(&|_, taken| { VALID_IDS }.find(|id| !taken.contains(id)));
-        let ids = ids.iter().zip(&self.tracers);
-        ids.map(|(id, tracer)| id.unwrap_or(customary_id(tracer.cpu)))
-            .collect()
-    }
-}
-
-fn customary_id(cpu: u32) -> u8 {
-    0x10 + 2 * (cpu % 48) as u8
-}
-
-impl Metadata for CoreSight {
-    fn auxtrace_info(&self, facts: &Facts) -> (u32, Vec<u64>) {
-        let mut words = vec![
-            STORED_VERSION,
-            u64::from(self.pmu_type) << 32 | self.tracers.len() as u64,
-            facts.snapshot.into(),
-        ];
-        for (tracer, id) in self.tracers.iter().zip(self.trace_ids(&facts.hardware_ids)) {
-            let configuration = match tracer.magic {
-                ETM3_MAGIC => self.etmcr,
-                _ => self.trcconfigr,
-            };
-            let count = 2 + tracer.registers.len() as u64;
-            words.extend([tracer.magic, tracer.cpu.into(), count]);
-            words.extend([configuration, id.into()]);
-            words.extend(&tracer.registers);
-        }
-        (auxtrace_type::CS_ETM, words)
-    }
-
-    fn cpuid(&self) -> Option<String> {
-        self.midr.clone()
     }
 }

@@ -3,13 +3,12 @@
 use aux_core::Driver;
 use zerocopy::IntoBytes;
 
-use super::{
-    Configured, Device, EventSpec, Facts, FilterSlots, Metadata, Scope, Switches, Sysfs, Unit,
-};
-use crate::perfdata::layout::auxtrace_type;
+use super::{Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs};
 use crate::sys::cpu::cpuid;
 use crate::{Error, Result};
+use aux_base::mention::PER_THREAD;
 use aux_core::{Attr, AttrFlags};
+use aux_perfdata::header::{IntelPt, TraceHeader};
 
 /// Terms whose values the hardware lists in a bitmap.
 const PERIODS: [(&str, &str); 3] = [
@@ -28,21 +27,8 @@ const CAPABILITIES: [(&str, &str); 6] = [
     ("notnt", "caps/tnt_disable"),
 ];
 
-/// The decoder's view of the PMU. The masks say where terms lie in `config`.
-#[derive(Default)]
-pub(crate) struct IntelPt {
-    pub pmu_type: u32,
-    pub tsc_mask: u64,
-    pub noretcomp_mask: u64,
-    pub mtc_mask: u64,
-    pub mtc_period_mask: u64,
-    pub cyc_mask: u64,
-    /// Numerator and denominator.
-    pub tsc_to_crystal: [u32; 2],
-    pub max_nonturbo_ratio: u64,
-    pub event_trace: u64,
-    pub branches: bool,
-}
+const VMX: &str = "VMX is on, and this CPU cannot trace while it is; stop all virtual machines, \
+                   then `modprobe -r kvm_intel`";
 
 pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result<Configured> {
     super::refuse_sink(spec)?;
@@ -64,25 +50,27 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
 
     let timed = scope.per_cpu && pmu.get(&attr, "tsc")? == 1;
     if scope.per_cpu && !timed {
-        notes.push(
-            "without tsc, perf cannot tell which task ran on a CPU; consider --per-thread".into(),
-        );
+        notes.push(format!(
+            "without tsc, perf cannot tell which task ran on a CPU; consider {PER_THREAD}"
+        ));
     }
     let [denominator, numerator, ..] = cpuid(0x15).unwrap_or_default();
-    let metadata = IntelPt {
+    let header = IntelPt {
         pmu_type: pmu.kind,
         tsc_mask: pmu.mask("tsc")?,
         noretcomp_mask: pmu.mask("noretcomp")?,
         mtc_mask: pmu.mask("mtc")?,
         mtc_period_mask: pmu.mask("mtc_period")?,
         cyc_mask: pmu.mask("cyc")?,
-        tsc_to_crystal: [numerator, denominator],
-        max_nonturbo_ratio: pmu.files.decimal("max_nonturbo_ratio")?.unwrap_or(0),
+        tsc_ctc_numerator: numerator.into(),
+        tsc_ctc_denominator: denominator.into(),
+        max_non_turbo_ratio: pmu.files.decimal("max_nonturbo_ratio")?.unwrap_or(0),
         event_trace: pmu.files.hex("caps/event_trace")?.unwrap_or(0),
-        branches: pmu.field("branch")?.is_none() || pmu.get(&attr, "branch")? != 0,
+        ..IntelPt::default()
     };
     Ok(Configured {
         driver: Driver::IntelPt,
+        promises_flow: pmu.field("branch")?.is_none() || pmu.get(&attr, "branch")? != 0,
         switches: if timed { Switches::All } else { Switches::None },
         filter_slots: FilterSlots {
             ranges: pmu.filter_slots()?,
@@ -91,14 +79,19 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
         obstacle: None,
         // A JIT then stamps its dump with the TSC, without which `perf inject --jit` refuses it.
         environment: Some("JITDUMP_USE_ARCH_TIMESTAMP=1"),
-        units: vec![Unit {
+        events: vec![PmuEvent {
             pmu: pmu.name,
             name: spec.name.clone(),
             attr,
             cpus: scope.cpus.to_vec(),
         }],
         notes,
-        metadata: Box::new(metadata),
+        advice: Advice {
+            if_partial: Some(VMX),
+            ..Advice::default()
+        },
+        header: TraceHeader::IntelPt(header),
+        cpuid: model(),
     })
 }
 
@@ -159,58 +152,18 @@ fn check(pmu: &Device, attr: &Attr) -> Result<()> {
     Ok(())
 }
 
-impl Metadata for IntelPt {
-    fn auxtrace_info(&self, facts: &Facts) -> (u32, Vec<u64>) {
-        let time = facts.time.filter(|time| time.mult != 0);
-        let switches = match facts.cpu_wide_switches {
-            None => 0,
-            Some(false) => 2,
-            Some(true) => 3,
-        };
-        let mut words = vec![
-            self.pmu_type.into(),
-            time.map_or(0, |time| time.shift.into()),
-            time.map_or(0, |time| time.mult.into()),
-            time.map_or(0, |time| time.zero),
-            time.is_some().into(),
-            self.tsc_mask,
-            self.noretcomp_mask,
-            switches,
-            facts.snapshot.into(),
-            facts.per_cpu.into(),
-            self.mtc_mask,
-            self.mtc_period_mask,
-            self.tsc_to_crystal[0].into(),
-            self.tsc_to_crystal[1].into(),
-            self.cyc_mask,
-            self.max_nonturbo_ratio,
-            facts.filter.len() as u64,
-        ];
-        if !facts.filter.is_empty() {
-            let start = words.len();
-            words.resize(start + (facts.filter.len() + 1).div_ceil(8), 0);
-            words[start..].as_mut_bytes()[..facts.filter.len()].copy_from_slice(&facts.filter);
-        }
-        words.push(self.event_trace);
-        (auxtrace_type::INTEL_PT, words)
+/// The CPU's model, as perf's CPUID feature holds it.
+fn model() -> Option<String> {
+    let [_, first, third, second] = cpuid(0)?;
+    let vendor = [first, second, third];
+    let [signature, ..] = cpuid(1)?;
+    let (mut family, mut model) = (signature >> 8 & 0xf, signature >> 4 & 0xf);
+    if family == 0xf {
+        family += signature >> 20 & 0xff;
     }
-
-    fn promises_flow(&self) -> bool {
-        self.branches
+    if family >= 6 {
+        model += signature >> 12 & 0xf0;
     }
-
-    fn cpuid(&self) -> Option<String> {
-        let [_, first, third, second] = cpuid(0)?;
-        let vendor = [first, second, third];
-        let [signature, ..] = cpuid(1)?;
-        let (mut family, mut model) = (signature >> 8 & 0xf, signature >> 4 & 0xf);
-        if family == 0xf {
-            family += signature >> 20 & 0xff;
-        }
-        if family >= 6 {
-            model += signature >> 12 & 0xf0;
-        }
-        let vendor = String::from_utf8_lossy(vendor.as_bytes());
-        Some(format!("{vendor},{family},{model},{}", signature & 0xf))
-    }
+    let vendor = String::from_utf8_lossy(vendor.as_bytes());
+    Some(format!("{vendor},{family},{model},{}", signature & 0xf))
 }

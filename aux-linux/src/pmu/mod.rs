@@ -2,22 +2,20 @@
 
 pub(crate) mod cs_etm;
 mod device;
-pub(crate) mod intel_pt;
+pub(crate) mod filter;
+mod intel_pt;
 mod sink;
 mod spe;
-mod sysfs;
 #[cfg(test)]
 mod tests;
 
-#[cfg(fuzzing)]
-pub(crate) use aux_base::field::Field;
-pub(crate) use aux_base::{event::EventSpec, quantity::number};
-use aux_core::{Driver, TimeConv};
-pub(crate) use device::Device;
-pub(crate) use sysfs::Sysfs;
+use aux_base::event::EventSpec;
+use aux_core::{Attr, Driver};
+use aux_perfdata::header::TraceHeader;
 
-use crate::{Error, Result, cpus, diagnosis};
-use aux_core::Attr;
+use self::device::Device;
+use crate::host::{Privilege, Sysfs, no_trace_pmu};
+use crate::{Error, Result, cpus};
 
 /// Where an event will be opened.
 #[derive(Clone, Copy)]
@@ -34,7 +32,7 @@ pub(crate) struct Scope<'a> {
 pub(crate) struct Configured {
     pub driver: Driver,
     /// One for each PMU that takes part. Only SPE can have several, on disjoint CPUs.
-    pub units: Vec<Unit>,
+    pub events: Vec<PmuEvent>,
     pub switches: Switches,
     pub filter_slots: FilterSlots,
     /// Why no CPU will give any trace, though the event opens.
@@ -43,7 +41,11 @@ pub(crate) struct Configured {
     pub environment: Option<&'static str>,
     /// What the user should be told.
     pub notes: Vec<String>,
-    pub metadata: Box<dyn Metadata>,
+    pub advice: Advice,
+    /// These three are as in the file's description.
+    pub header: TraceHeader,
+    pub cpuid: Option<String>,
+    pub promises_flow: bool,
 }
 
 /// How many address filters the hardware has, of each kind.
@@ -54,7 +56,8 @@ pub(crate) struct FilterSlots {
     pub addresses: u64,
 }
 
-pub(crate) struct Unit {
+/// The trace event of one PMU.
+pub(crate) struct PmuEvent {
     pub pmu: String,
     /// The event's name in the file.
     pub name: String,
@@ -74,33 +77,15 @@ pub(crate) enum Switches {
     All,
 }
 
-/// What a PMU's decoder must be told.
-pub(crate) trait Metadata: Send + Sync {
-    /// The type and the private words of AUXTRACE_INFO. It is asked at the start and
-    /// again at the end, when the hardware ids are known, and must not change its length.
-    fn auxtrace_info(&self, facts: &Facts) -> (u32, Vec<u64>);
-
-    /// The text of the CPUID feature.
-    fn cpuid(&self) -> Option<String>;
-
-    /// Whether this is PT with branches, whose trace is empty unless it holds more than status.
-    fn promises_flow(&self) -> bool {
-        false
-    }
-}
-
-/// What is known only once the events are open.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Facts {
-    pub time: Option<TimeConv>,
-    pub per_cpu: bool,
-    pub snapshot: bool,
-    /// `None` without switch records; else whether they cover every task.
-    pub cpu_wide_switches: Option<bool>,
-    /// The address filter, as the kernel got it.
-    pub filter: Vec<u8>,
-    /// Each CPU with the value of its latest AUX_OUTPUT_HW_ID record.
-    pub hardware_ids: Vec<(u32, u64)>,
+/// What this PMU's silences and refusals mean.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Advice {
+    /// Whether ENOMEM for an AUX ring may mean that there is no path to a sink.
+    pub has_sinks: bool,
+    /// The only cause for which the driver flags a record as partial.
+    pub if_partial: Option<&'static str>,
+    /// Why a command may rightly have left no trace.
+    pub if_empty: Option<&'static str>,
 }
 
 type Configure = fn(&Sysfs, &EventSpec, Scope) -> Result<Configured>;
@@ -133,13 +118,12 @@ pub(crate) fn configure(sysfs: &Sysfs, event: Option<&str>, scope: Scope) -> Res
                 pmu.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
             EventSpec::parse(&format!("{family}//u"))?
         }
-        (None, None) => return Err(diagnosis::no_trace_pmu(sysfs, None)),
+        (None, None) => return Err(no_trace_pmu(sysfs, None)),
     };
     if let Some(period) = scope.period {
         spec.terms.insert(0, ("period".into(), period));
     }
-    let user_only =
-        !spec.names_levels() && !crate::privilege::Privilege::current().may_trace_kernel();
+    let user_only = !spec.names_levels() && !Privilege::current().may_trace_kernel();
     if user_only {
         spec = spec.in_user_space();
     }
@@ -149,7 +133,7 @@ pub(crate) fn configure(sysfs: &Sysfs, event: Option<&str>, scope: Scope) -> Res
     let exists = present.iter().any(|name| spec.selects(name));
     let mut configured = match family {
         Some((_, configure)) if exists => configure(sysfs, &spec, scope)?,
-        _ if present.is_empty() => return Err(diagnosis::no_trace_pmu(sysfs, Some(&spec.pmu))),
+        _ if present.is_empty() => return Err(no_trace_pmu(sysfs, Some(&spec.pmu))),
         _ => {
             return Err(Error::usage(format!(
                 "{:?} is not a trace PMU of this machine; the choices are {}",

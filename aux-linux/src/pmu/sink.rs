@@ -1,14 +1,12 @@
 //! CoreSight's sinks: which one an event uses, and which CPUs can reach it.
 
-use aux_core::Driver;
 use rustix::io::Errno;
 use rustix::param::page_size;
 
 use super::{Device, EventSpec, uncovered};
-use crate::plan::{Machine, RingSizes};
 use crate::sys::event::Event;
-use crate::sys::mapping::{MapError, Rings};
-use crate::{Error, Result, diagnosis};
+use crate::sys::mapping::{AuxRing, MapError, Rings};
+use crate::{Error, Result, host};
 use aux_core::Attr;
 
 /// Whether an event's trace can get from a CPU to a sink.
@@ -39,7 +37,7 @@ impl Sinks {
             }
         }
         if chosen.is_none() && (spec.sink.is_some() || id != 0) {
-            let old_kernel = diagnosis::old_kernel();
+            let old_kernel = host::old_kernel();
             return Err(Error::usage(match names.is_empty() {
                 true => format!(
                     "cs_etm has no sink {wanted}, nor any other; {}",
@@ -120,12 +118,13 @@ impl Sinks {
 /// Asks the kernel, by mapping a small ring: a thread's event would be silent on a CPU
 /// with no path. Any other failure is left for the recording itself to meet and explain.
 pub(super) fn kernel_finds_path(attr: &Attr, cpu: u32) -> bool {
-    let page = page_size() as u64;
-    let sizes = RingSizes::default().data_bytes(page).aux_bytes(4 * page);
-    let plan = Machine::current().and_then(|machine| machine.plan(Driver::Etr, 1, sizes, false));
-    let (Ok(plan), Ok(event)) = (plan, Event::open(&mut { *attr }, Some(0), Some(cpu))) else {
+    let Ok(event) = Event::open(&mut { *attr }, Some(0), Some(cpu)) else {
         return true;
     };
-    let refusal = Rings::map(&event, &plan, Driver::Trbe, false).err();
+    let aux = AuxRing {
+        bytes: 4 * page_size(),
+        tail_alignment: Some(1),
+    };
+    let refusal = Rings::map(&event, page_size(), Some(aux)).err();
     !matches!(refusal, Some(MapError::Aux(Errno::NOMEM)))
 }

@@ -47,7 +47,7 @@ fn attr_on(root: &TempDir, event: Option<&str>) -> Result<Attr> {
         per_cpu: true,
         period: None,
     };
-    Ok(configure(&Sysfs::at(root.path()), event, scope)?.units[0].attr)
+    Ok(configure(&Sysfs::at(root.path()), event, scope)?.events[0].attr)
 }
 
 fn skylake(event: &str) -> Result<Attr> {
@@ -180,7 +180,7 @@ fn where_the_kernel_chooses_no_sink_an_etr_that_most_cpus_reach_is_taken() {
         };
         let spec = EventSpec::parse("cs_etm//u").unwrap();
         let configured = cs_etm::configure_with(&Sysfs::at(root.path()), &spec, scope, probe);
-        configured.unwrap().units[0].attr.config2
+        configured.unwrap().events[0].attr.config2
     };
     assert_eq!(sink(|_, _| true), 0);
     assert_eq!(sink(|attr, _| attr.config2 != 0), 2);

@@ -1,30 +1,30 @@
-//! perf's `--control` channel: commands in, acknowledgements out.
+//! perf's control channel: commands in, acknowledgements out.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 
-use crate::sys::process::inherited;
+use aux_base::mention::CONTROL;
+use aux_command::inherited;
+
+use super::Command;
 use crate::{Error, Result};
 
 /// perf sends the NUL too, and some readers count on five bytes.
 const ACK: &[u8] = b"ack\n\0";
 const LONGEST_COMMAND: usize = 256;
-const COMMANDS: [(&str, Command); 5] = [
-    ("enable", Command::Enable),
-    ("disable", Command::Disable),
-    ("snapshot", Command::Snapshot),
-    ("stop", Command::Stop),
-    ("ping", Command::Ping),
+const COMMANDS: [(&str, Request); 5] = [
+    ("enable", Request::Do(Command::Enable)),
+    ("disable", Request::Do(Command::Disable)),
+    ("snapshot", Request::Do(Command::Snapshot)),
+    ("stop", Request::Do(Command::Stop)),
+    ("ping", Request::Ping),
 ];
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Command {
-    Enable,
-    Disable,
-    Snapshot,
-    Stop,
+pub(super) enum Request {
+    Do(Command),
     Ping,
     Unknown(String),
 }
@@ -38,7 +38,7 @@ pub(super) struct Control {
 impl Control {
     /// Opens `fifo:COMMANDS[,ACKS]` or `fd:COMMANDS[,ACKS]`.
     pub fn open(argument: &str) -> Result<Self> {
-        let wrong = |why: String| Error::usage(format!("--control {argument:?}: {why}"));
+        let wrong = |why: String| Error::usage(format!("{CONTROL} {argument:?}: {why}"));
         let (kind, ends) = argument.split_once(':').unwrap_or_default();
         let end = |name: &str| {
             let fd = match (kind, name.trim().parse()) {
@@ -91,7 +91,7 @@ impl Control {
 
     /// The next command received. As in perf, it needs no newline: only the start of a
     /// command's name waits for more.
-    pub fn next(&mut self) -> Option<Command> {
+    pub fn next(&mut self) -> Option<Request> {
         let start =
             (self.pending.iter()).position(|byte| !byte.is_ascii_whitespace() && *byte != 0);
         self.pending.drain(..start.unwrap_or(self.pending.len()));
@@ -119,7 +119,7 @@ impl Control {
             }
             None => (
                 line.len(),
-                Command::Unknown(String::from_utf8_lossy(line.trim_ascii()).into()),
+                Request::Unknown(String::from_utf8_lossy(line.trim_ascii()).into()),
             ),
         };
         self.pending.drain(..len);
@@ -169,25 +169,31 @@ mod tests {
         drop(writer);
         assert!(!control.receive());
         commands.extend(control.next());
-        use Command::*;
+        use {Command::*, Request::*};
         assert_eq!(
             commands,
-            [Enable, Disable, Snapshot, Unknown("enabel".into()), Stop]
+            [
+                Do(Enable),
+                Do(Disable),
+                Do(Snapshot),
+                Unknown("enabel".into()),
+                Do(Stop)
+            ]
         );
     }
 
     #[test]
     fn a_command_with_no_newline_is_obeyed_while_the_channel_stays_open() {
-        use Command::*;
+        use {Command::*, Request::*};
         let (reader, mut writer) = std::io::pipe().unwrap();
         let mut control = Control::open(&format!("fd:{}", reader.as_raw_fd())).unwrap();
         for (piece, expected) in [
-            ("enable", &[Enable][..]),
+            ("enable", &[Do(Enable)][..]),
             ("\n", &[]),
-            ("disable intel_pt", &[Disable]),
-            ("pingsnapshot", &[Ping, Snapshot]),
+            ("disable intel_pt", &[Do(Disable)]),
+            ("pingsnapshot", &[Ping, Do(Snapshot)]),
             ("st", &[]),
-            ("op", &[Stop]),
+            ("op", &[Do(Stop)]),
             ("stops", &[Unknown("stops".into())]),
             ("enabled\n", &[Unknown("enabled".into())]),
             ("go", &[Unknown("go".into())]),

@@ -4,52 +4,147 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use aux_core::{Driver, Gap, GapKind};
+use aux_command::Child;
+use aux_core::{Driver, Gap, GapKind, Ledger};
+use aux_drain::{Copier, LISTED_GAPS};
+use aux_store::{Store, Stored};
 
-use crate::Error;
-use crate::pipeline::Stored;
+use crate::{Error, Notice, Result};
 
 /// How a recording went.
 #[derive(Debug)]
 pub struct Summary {
-    /// Sources add their own notes and failures to it.
-    pub(crate) stored: Stored,
-    pub(crate) event: String,
-    pub(crate) ending: Ending,
-    /// `None` without a command, or if it is still running.
-    pub(crate) status: Option<ExitStatus>,
-    /// `None` for a software source.
-    pub(crate) hardware: Option<Hardware>,
+    pub(super) stored: Stored,
+    ledger: Box<Ledger<LISTED_GAPS>>,
+    duration: Duration,
+    event: String,
+    ending: Ending,
+    status: Option<ExitStatus>,
+    pub(super) hardware: Option<Hardware>,
+    notices: Vec<Notice>,
+    notes: Vec<String>,
 }
 
-/// Why the source stopped.
+/// Why a recording ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Ending {
+#[non_exhaustive]
+pub enum Ending {
     /// The command, or all that we attached to, has exited.
     Finished,
+    /// This signal came.
     Signal(i32),
-    /// The `stop` command, the size limit or a failure.
+    /// [`Command::Stop`](crate::Command::Stop), the size limit or a failure.
     Stopped,
 }
 
+/// How the trace hardware was used.
 #[derive(Debug)]
-pub(crate) struct Hardware {
+#[non_exhaustive]
+pub struct Hardware {
+    /// The driver that filled the rings.
     pub driver: Driver,
+    /// How many AUX rings there were.
     pub rings: usize,
+    /// The size of each data ring.
     pub data_bytes: usize,
+    /// The size of each AUX ring.
     pub aux_bytes: usize,
+    /// The trace between two wakeups; 0 for snapshots.
     pub watermark_bytes: u32,
     /// The size of a shared sink that holds less than the ring, as an ETF does.
     pub small_sink: Option<u64>,
+    /// Whether the rings were emptied at real-time priority.
     pub real_time: bool,
     /// Whether trace ever had to wait in a ring for room in staging.
     pub staging_filled: bool,
     /// In lossless mode: how long the command was held, and whether the kernel did it.
     pub held: Option<(Duration, bool)>,
+    /// How many snapshots were taken, if any could be.
     pub snapshots: Option<u64>,
 }
 
 impl Summary {
+    /// Completes the output of a source that may have ended in a `failure`.
+    pub(super) fn of(
+        copier: Copier<Store>,
+        failure: Option<Error>,
+        event: String,
+        ending: Ending,
+        notices: Vec<Notice>,
+    ) -> Result<Self> {
+        let (duration, mut ledger) = (copier.elapsed(), copier.ledger);
+        let mut stored = copier.sink.finish(failure)?;
+        if let Some(gap) = stored.unwritten(duration.as_nanos() as u64) {
+            ledger.log(gap);
+        }
+        let late = std::mem::take(&mut stored.notes);
+        let mut summary = Self {
+            stored,
+            ledger,
+            duration,
+            event,
+            ending,
+            status: None,
+            hardware: None,
+            notes: notices.iter().map(Notice::to_string).collect(),
+            notices,
+        };
+        late.into_iter().for_each(|note| summary.note(note));
+        Ok(summary)
+    }
+
+    pub(super) fn note(&mut self, text: String) {
+        let notice = Notice::from(text);
+        self.notes.push(notice.to_string());
+        self.notices.push(notice);
+    }
+
+    /// Call it once the command has been told to end.
+    pub(super) fn note_command(&mut self, child: &Child) {
+        self.status = child.status;
+        if !child.has_ended() {
+            self.note(format!(
+                "the command (process {}) ignored SIGTERM, and is still running",
+                child.pid
+            ));
+        }
+    }
+
+    /// The event's name in the file.
+    pub fn event(&self) -> &str {
+        &self.event
+    }
+
+    /// How long the recording ran.
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+
+    /// Why it ended.
+    pub fn ending(&self) -> Ending {
+        self.ending
+    }
+
+    /// `None` for `step//`.
+    pub fn hardware(&self) -> Option<&Hardware> {
+        self.hardware.as_ref()
+    }
+
+    /// The size of the output.
+    pub fn file_bytes(&self) -> u64 {
+        self.stored.file_bytes
+    }
+
+    /// Whether [`Recorder::max_bytes`](crate::Recorder::max_bytes) ended it.
+    pub fn size_limit_reached(&self) -> bool {
+        self.stored.size_limit_reached
+    }
+
+    /// Whether no file was kept, since there was no trace.
+    pub fn was_dropped(&self) -> bool {
+        self.stored.dropped
+    }
+
     /// The file that holds the recording, which is not the one asked for if another run took that
     /// name first. `None` for a stream, for a file that someone moved, and for a run with no trace
     /// that left an earlier recording in place.
@@ -70,22 +165,32 @@ impl Summary {
     /// The number of gaps that [count as loss](GapKind::is_loss). 0 means that no ring
     /// lost trace; a loss inside the CPU shows only to a decoder.
     pub fn losses(&self) -> u64 {
-        self.stored.ledger.losses()
+        self.ledger.losses()
     }
 
     /// The number of gaps of one kind.
     pub fn count(&self, kind: GapKind) -> u64 {
-        self.stored.ledger.count(kind)
+        self.ledger.count(kind)
+    }
+
+    /// The sum of their [amounts](Gap::amount).
+    pub fn amount(&self, kind: GapKind) -> u64 {
+        self.ledger.amount(kind)
     }
 
     /// The first few hundred gaps. Their times count from the start of the recording.
     pub fn gaps(&self) -> &[Gap] {
-        self.stored.ledger.gaps()
+        self.ledger.gaps()
     }
 
     /// What a person should know beside the figures, such as CPUs that were not traced.
     pub fn notes(&self) -> &[String] {
-        &self.stored.notes
+        &self.notes
+    }
+
+    /// The same, for a program that has names of its own for the settings.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
     }
 
     /// The signal that ended the recording, if one did. The caller was asked to stop too.

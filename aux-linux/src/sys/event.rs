@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use linux_raw_sys::general::{F_OWNER_PGRP, F_OWNER_TID, F_SETOWN_EX, F_SETSIG};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::ioctl::{Getter, IntegerSetter, Opcode, ioctl, opcode};
@@ -19,8 +20,6 @@ const SET_FILTER: Opcode = opcode::write::<usize>(b'$', 6);
 const ID: Opcode = opcode::read::<usize>(b'$', 7);
 
 const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
-const F_SETSIG: libc::c_int = 10;
-const F_SETOWN_EX: libc::c_int = 15;
 
 /// Whom an event's wakeups signal.
 #[derive(Clone, Copy)]
@@ -118,13 +117,17 @@ impl Event {
     pub fn signal_on_wakeup(&self, owner: Owner, signal: i32) -> Result<()> {
         let fd = self.0.as_raw_fd();
         let kind_and_id = match owner {
-            Owner::Thread(tid) => [0, tid],
-            Owner::Group(pgid) => [2, pgid],
+            Owner::Thread(tid) => [F_OWNER_TID.cast_signed(), tid],
+            Owner::Group(pgid) => [F_OWNER_PGRP.cast_signed(), pgid],
         };
         // SAFETY: F_SETOWN_EX reads an `f_owner_ex`, which is two ints; the others take an int.
         unsafe {
-            checked(libc::fcntl(fd, F_SETOWN_EX, &raw const kind_and_id))?;
-            checked(libc::fcntl(fd, F_SETSIG, signal))?;
+            checked(libc::fcntl(
+                fd,
+                F_SETOWN_EX.cast_signed(),
+                &raw const kind_and_id,
+            ))?;
+            checked(libc::fcntl(fd, F_SETSIG.cast_signed(), signal))?;
             checked(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC))?;
         }
         Ok(())

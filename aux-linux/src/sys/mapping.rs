@@ -1,14 +1,17 @@
-//! Owned mappings: an event's rings, and plain memory.
+//! An event's rings, mapped.
 
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
-use aux_core::{Consumer, ControlPage, Driver, Position, TimeConv, Width};
-use rustix::io::{Errno, Result};
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use aux_core::{Consumer, ControlPage, Grant, Overrun, Position, TimeConv, Width};
+use aux_drain::{Fingerprint, Unread};
+use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::param::page_size;
 
 use super::event::Event;
-use crate::plan::Plan;
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -16,9 +19,11 @@ struct Region(NonNull<[u8]>);
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Region {}
+// SAFETY: a region gives no access to its memory. It only keeps that mapped.
+unsafe impl Sync for Region {}
 
 impl Region {
-    fn of(event: &Event, offset: usize, len: usize, access: ProtFlags) -> Result<Self> {
+    fn of(event: &Event, offset: usize, len: usize, access: ProtFlags) -> Result<Arc<Self>> {
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
         let start = unsafe {
             mmap(
@@ -30,71 +35,45 @@ impl Region {
                 offset as u64,
             )
         }?;
-        Self::new(start.cast(), len)
-    }
-
-    fn new(start: *mut u8, len: usize) -> Result<Self> {
-        let memory = NonNull::new(ptr::slice_from_raw_parts_mut(start, len));
-        memory.map(Self).ok_or(Errno::NOMEM)
+        let memory = NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len));
+        memory.map(Self).map(Arc::new).ok_or(Errno::NOMEM)
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: we mapped exactly this, and our owner drops whatever points into it first.
+        // SAFETY: we mapped exactly this, and whatever pointed into it held a handle on us.
         let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
     }
 }
 
-/// Zeroed, page-aligned memory that becomes resident only as it is written.
-pub(crate) struct LazyMemory(Region);
+/// A ring's reading end, which keeps its memory mapped. It lends grants, and never its consumer.
+pub(crate) struct Reader {
+    consumer: Consumer<'static>,
+    /// The ring, then the control page: the kernel wants AUX unmapped first.
+    _regions: [Arc<Region>; 2],
+}
 
-impl LazyMemory {
-    pub fn new(len: usize) -> Result<Self> {
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start = unsafe { mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE) }?;
-        // SAFETY: advice on our own new mapping. One huge page would make 2 MiB resident at once.
-        let _ = unsafe { rustix::mm::madvise(start, len, rustix::mm::Advice::LinuxNoHugepage) };
-        Region::new(start.cast(), len).map(Self)
+impl Unread<'static> for Reader {
+    fn grant(&mut self) -> Result<Grant<'_, 'static>, Overrun> {
+        self.consumer.grant()
     }
 
-    pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the memory is private to this value, and initialised by the kernel.
-        unsafe { self.0.0.as_mut() }
+    fn position(&self) -> Position {
+        self.consumer.position()
+    }
+
+    fn skip_to_head(&mut self) -> Position {
+        self.consumer.skip_to_head()
     }
 }
 
-/// An event's control page and data ring.
-pub(crate) struct DataRing {
-    /// Points into `region`, so it must not be moved out of this value.
-    pub consumer: Consumer<'static>,
-    page: ControlPage<'static>,
-    region: Region,
-}
-
-impl DataRing {
-    pub fn map(event: &Event, bytes: usize) -> Result<Self> {
-        let len = bytes.checked_add(page_size()).ok_or(Errno::NOMEM)?;
-        let region = Region::of(event, 0, len, READ_WRITE)?;
-        let start = region.0.cast::<u8>();
-        // SAFETY: the mapping is a control page and then a writable data ring of `bytes`. It
-        // outlives the page and the consumer, which are dropped before it, and only we map it.
-        let (page, consumer) = unsafe {
-            let page = ControlPage::new(start.cast());
-            let ring = NonNull::slice_from_raw_parts(start.add(page_size()), bytes);
-            let consumer = page.data_consumer(ring, Width::NATIVE);
-            (page, consumer.map_err(|_| Errno::INVAL)?)
-        };
-        Ok(Self {
-            consumer,
-            page,
-            region,
-        })
-    }
-
-    pub fn time_conv(&self) -> Option<TimeConv> {
-        self.page.time_conv()
-    }
+/// The AUX ring to map.
+#[derive(Clone, Copy)]
+pub(crate) struct AuxRing {
+    pub bytes: usize,
+    /// The driver's. `None` is for a ring that has no tail, and that the hardware overwrites.
+    pub tail_alignment: Option<usize>,
 }
 
 /// Which of an event's two mappings the kernel refused, and why.
@@ -104,60 +83,80 @@ pub(crate) enum MapError {
     Aux(Errno),
 }
 
-/// A hash of each part of an AUX ring. All differ once the hardware has gone round.
-pub(crate) type Fingerprint = [u32; 128];
-
-/// An event's data ring and AUX ring.
+/// An event's control page and data ring, and its AUX ring if it has one.
 pub(crate) struct Rings {
-    /// `None` in overwrite mode. Points into both mappings, so it must not be moved out of this value.
-    pub aux: Option<Consumer<'static>>,
-    // The kernel wants AUX unmapped before the data ring, hence this order.
-    aux_region: Region,
-    pub data: DataRing,
+    /// `None` also for a ring that is overwritten.
+    pub aux: Option<Reader>,
+    aux_region: Option<Arc<Region>>,
+    pub data: Reader,
+    page: ControlPage<'static>,
+    page_region: Arc<Region>,
 }
 
 impl Rings {
-    pub fn map(
-        event: &Event,
-        plan: &Plan,
-        driver: Driver,
-        overwrite: bool,
-    ) -> std::result::Result<Self, MapError> {
-        let mut data = DataRing::map(event, plan.data_bytes()).map_err(MapError::Data)?;
-        let (offset, len) = (data.region.0.len(), plan.aux_bytes());
-        data.page.announce_aux(offset as u64, len as u64);
-        let access = if overwrite {
-            ProtFlags::READ
-        } else {
-            READ_WRITE
+    pub fn map(event: &Event, data_bytes: usize, aux: Option<AuxRing>) -> Result<Self, MapError> {
+        let mut rings = Self::map_data(event, data_bytes).map_err(MapError::Data)?;
+        (aux.iter().try_for_each(|aux| rings.map_aux(event, *aux))).map_err(MapError::Aux)?;
+        Ok(rings)
+    }
+
+    fn map_data(event: &Event, bytes: usize) -> Result<Self> {
+        let len = bytes.checked_add(page_size()).ok_or(Errno::NOMEM)?;
+        let region = Region::of(event, 0, len, READ_WRITE)?;
+        let start = region.0.cast::<u8>();
+        // SAFETY: the mapping is a control page and then a writable data ring of `bytes`, and only
+        // we map it. The page and the consumer are private, and each is beside a handle on it.
+        let (page, consumer) = unsafe {
+            let page = ControlPage::new(start.cast());
+            let ring = NonNull::slice_from_raw_parts(start.add(page_size()), bytes);
+            let consumer = page.data_consumer(ring, Width::NATIVE);
+            (page, consumer.map_err(|_| Errno::INVAL)?)
         };
-        let aux_region = Region::of(event, offset, len, access).map_err(MapError::Aux)?;
-        let aux = (!overwrite).then(|| {
-            let alignment = driver.tail_alignment(page_size());
-            // SAFETY: this is the page's AUX ring, mapped writable just now and by nobody else.
-            // The consumer is dropped before either mapping, and has the driver's alignment.
-            unsafe {
-                data.page
-                    .aux_consumer(aux_region.0, Width::NATIVE, alignment)
-            }
-        });
-        let aux = aux.transpose().map_err(|_| MapError::Aux(Errno::INVAL))?;
+        let _regions = [region.clone(), region.clone()];
         Ok(Self {
-            aux,
-            aux_region,
-            data,
+            aux: None,
+            aux_region: None,
+            data: Reader { consumer, _regions },
+            page,
+            page_region: region,
         })
     }
 
-    pub fn head(&self) -> Position {
-        self.data.page.aux_head()
+    fn map_aux(&mut self, event: &Event, aux: AuxRing) -> Result<()> {
+        let offset = self.page_region.0.len();
+        self.page.announce_aux(offset as u64, aux.bytes as u64);
+        let access = aux.tail_alignment.map_or(ProtFlags::READ, |_| READ_WRITE);
+        let region = Region::of(event, offset, aux.bytes, access)?;
+        if let Some(alignment) = aux.tail_alignment {
+            // SAFETY: this is the page's AUX ring, mapped writable just now and by nobody else. The
+            // consumer has the driver's alignment, and is beside a handle on both mappings.
+            let consumer = unsafe { self.page.aux_consumer(region.0, Width::NATIVE, alignment) };
+            self.aux = Some(Reader {
+                consumer: consumer.map_err(|_| Errno::INVAL)?,
+                _regions: [region.clone(), self.page_region.clone()],
+            });
+        }
+        self.aux_region = Some(region);
+        Ok(())
     }
 
-    pub fn fingerprint(&self) -> Fingerprint {
+    pub fn has_trace(&self) -> bool {
+        self.aux_region.is_some()
+    }
+
+    pub fn time_conv(&self) -> Option<TimeConv> {
+        self.page.time_conv()
+    }
+
+    pub fn head(&self) -> Position {
+        self.page.aux_head()
+    }
+
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
         const MOST_WORDS: usize = 1024;
-        let ring = self.aux_region.0;
+        let ring = self.aux_region.as_ref()?.0;
         let part = ring.len() / size_of::<Fingerprint>();
-        std::array::from_fn(|index| {
+        Some(std::array::from_fn(|index| {
             let words = (index * part..).take(part.min(MOST_WORDS));
             // SAFETY: the word is aligned and inside the mapping. The hardware may be writing
             // it, so the read is volatile, and any value will do.
@@ -165,7 +164,7 @@ impl Rings {
             words.fold(0, |hash: u32, word| {
                 (hash.rotate_left(5) ^ word).wrapping_mul(0x9e37_79b1)
             })
-        })
+        }))
     }
 
     /// Stops `writers`, which must be all the events that write to this AUX ring, and
@@ -173,9 +172,10 @@ impl Rings {
     pub fn freeze<'a>(
         &'a self,
         writers: impl IntoIterator<Item = &'a mut Event>,
-    ) -> Result<(Position, &'a [u8])> {
+    ) -> Result<Option<(Position, &'a [u8])>> {
         writers.into_iter().try_for_each(|event| event.disable())?;
         // SAFETY: disabled events write nothing, and we hold the only way to enable them.
-        Ok((self.head(), unsafe { self.aux_region.0.as_ref() }))
+        let lend = |region: &'a Arc<Region>| (self.head(), unsafe { region.0.as_ref() });
+        Ok(self.aux_region.as_ref().map(lend))
     }
 }

@@ -88,7 +88,7 @@ impl Scheduling {
 }
 
 /// Calls `wake`, with an ordinary `thread` made to wait for its turn if that wakes it.
-pub(crate) fn without_preempting(thread: Pid, wake: impl FnOnce()) {
+pub(crate) fn without_preempting(thread: Pid, wake: &dyn Fn()) {
     let (thread, priority) = (thread.as_raw_pid(), 0_i32);
     // SAFETY: the kernel only reads the priority. The thread keeps its slice and its nice value.
     let set_class = |class: i32| unsafe {
@@ -107,9 +107,4 @@ pub(crate) fn without_preempting(thread: Pid, wake: impl FnOnce()) {
     if lowered {
         set_class(libc::SCHED_OTHER);
     }
-}
-
-/// Whether the calling thread, and so any that it starts, can run on only one CPU.
-pub(crate) fn has_one_cpu() -> bool {
-    rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() == 1)
 }

@@ -4,17 +4,16 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::io::Result;
+use aux_base::lazy_memory;
+use memmap2::MmapMut;
 use rustix::mm::{Advice, madvise};
-
-use super::mapping::LazyMemory;
 
 /// The kernel gives a child none of perf's mappings, and the child may have its own memory at
 /// their addresses. There this lends nothing, and drops nothing.
 pub(crate) struct Unforked<T> {
     value: ManuallyDrop<T>,
     /// Its first byte is 1, and the kernel zeroes a child's copy.
-    page: LazyMemory,
+    page: MmapMut,
 }
 
 /// Tells whether we are still in the process that borrowed from an [`Unforked`].
@@ -28,9 +27,9 @@ impl Witness<'_> {
 }
 
 impl<T> Unforked<T> {
-    pub fn new(value: T) -> Result<Self> {
-        let mut page = LazyMemory::new(rustix::param::page_size())?;
-        let bytes = page.bytes();
+    pub fn new(value: T) -> std::io::Result<Self> {
+        let mut page = lazy_memory(rustix::param::page_size())?;
+        let bytes = &mut page[..];
         bytes[0] = 1;
         // SAFETY: the page is ours, and is read only as an atomic from here on.
         unsafe {
@@ -48,7 +47,7 @@ impl<T> Unforked<T> {
 
     pub fn get(&mut self) -> Option<(&mut T, Witness<'_>)> {
         // SAFETY: the byte is live for as long as `self` is borrowed, and nothing else refers to it.
-        let witness = Witness(unsafe { AtomicU8::from_ptr(self.page.bytes().as_mut_ptr()) });
+        let witness = Witness(unsafe { AtomicU8::from_ptr(self.page.as_mut_ptr()) });
         (!witness.has_forked()).then_some((&mut self.value, witness))
     }
 }

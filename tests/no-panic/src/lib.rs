@@ -50,7 +50,7 @@ fn reading() {
         ControlPage: new time_conv announce_aux aux_head data_consumer aux_consumer;
         MmapPage: time_conv;
         TimeConv: nanoseconds;
-        Driver: tail_alignment needs_flush sync_packet sync_period pairs_records;
+        Driver: tail_alignment needs_flush sync_packet sync_period is_unframed pairs_records;
         Records: new next;
         Record: header slices body contiguous trailer_offset;
         Attr: new dummy for_older_kernel trailer_fields trailer_back;

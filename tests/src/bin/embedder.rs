@@ -1,14 +1,19 @@
 //! A guest program that uses the library as a host would. `embedder record` prints its own state
-//! before and after a recording. `embedder fork` uses a tracer in a forked child.
+//! before and after a recording. `embedder poll` records from a loop of its own.
+//! `embedder fork` uses a tracer in a forked child.
 #![allow(unsafe_code, reason = "it forks, and maps memory where the rings were")]
 
 use std::fs;
 use std::process::Command;
+use std::time::Instant;
 
 use aux_linux::plan::RingSizes;
 use aux_linux::{Recorder, Tracer};
+use rustix::event::{PollFd, PollFlags, poll};
 
 fn state() -> String {
+    // The kernel counts a thread for a moment after it has been joined.
+    std::thread::sleep(std::time::Duration::from_millis(10));
     let files = ["status", "limits", "sched"]
         .map(|name| fs::read_to_string(format!("/proc/self/{name}")).unwrap());
     let kept = [
@@ -26,7 +31,6 @@ fn state() -> String {
 fn record() {
     // The C library takes a signal for itself when the first thread starts.
     std::thread::scope(|scope| drop(scope.spawn(|| {}).join()));
-    std::thread::sleep(std::time::Duration::from_millis(10));
     println!("{}", state());
     // With SIGCHLD ignored, the kernel would leave nothing of this one.
     drop(Command::new("usleep").arg("5000").spawn());
@@ -35,6 +39,22 @@ fn record() {
         .unwrap();
     assert_eq!(summary.status().unwrap().code(), Some(7));
     println!("{}", state());
+}
+
+/// Prints how often the recording's descriptor woke it, and how much trace came and was lost.
+fn poll_loop() {
+    let sizes = RingSizes::default().aux_bytes(64 << 10);
+    let recorder = Recorder::new().sizes(sizes).lossless(true);
+    let (mut recording, mut wakeups) = (recorder.start(["spin", "40"]).unwrap(), 0);
+    while recording.poll(Instant::now()) {
+        let timeout = recording
+            .poll_at()
+            .saturating_duration_since(Instant::now());
+        let fds = &mut [PollFd::new(&recording, PollFlags::IN)];
+        wakeups += poll(fds, timeout.try_into().ok().as_ref()).unwrap();
+    }
+    let summary = recording.finish().unwrap();
+    println!("{wakeups} {} {}", summary.trace_bytes(), summary.losses());
 }
 
 /// The start and the length of each of perf's mappings.
@@ -100,7 +120,8 @@ fn fork() {
 fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("record") => record(),
+        Some("poll") => poll_loop(),
         Some("fork") => fork(),
-        _ => panic!("usage: embedder record|fork"),
+        _ => panic!("usage: embedder record|poll|fork"),
     }
 }

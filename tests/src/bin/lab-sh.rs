@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use aux_tests::lab::{Cpus, Kernel, Machine, User};
+use aux_test_support::lab::{Cpus, Kernel, Machine, User};
 
 const USAGE: &str = "\
 usage: tests/lab/sh [OPTIONS] 'COMMAND'

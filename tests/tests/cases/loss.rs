@@ -1,6 +1,6 @@
 //! Keeping trace and reporting its loss, on any PMU.
 
-use aux_tests::lab::{Cpus, Guest, User};
+use aux_test_support::lab::{Cpus, Guest, User};
 use serde_json::Value;
 
 use super::Recorded;
@@ -42,7 +42,7 @@ pub fn a_late_reader_reports_its_loss(guest: &mut Guest, ring: &str) {
     let gaps = recorded.report["gaps"].as_array().unwrap();
     let placed = |gap: &Value| {
         gap["cpu"].is_u64()
-            && gap["position"].as_u64() > Some(0)
+            && gap["latest"].as_u64() > Some(0)
             && gap["elapsed_ns"].as_u64() > Some(0)
     };
     assert!(!gaps.is_empty() && gaps.iter().all(placed), "{gaps:?}");

@@ -1,17 +1,17 @@
 //! Cases that the x86 and Arm labs share.
-#![allow(dead_code, reason = "each lab uses a part")]
+#![allow(missing_docs, reason = "the names say it")]
 
-pub mod desk;
 pub mod dice;
 pub mod loss;
 pub mod models;
 pub mod modes;
 pub mod parity;
+pub mod readers;
 mod recorded;
 pub mod schedules;
 pub mod snapshots;
 
-use aux_tests::lab::{Counters, Guest};
+use aux_test_support::lab::{Counters, Guest};
 
 pub use recorded::Recorded;
 

@@ -3,7 +3,7 @@
 use aux_core::model::{Config, Hardware, Model, Step};
 use aux_core::sizing::{PageSize, Watermark};
 use aux_core::{AuxFlags, Consumer, Driver, Ring};
-use aux_tests::lab::Guest;
+use aux_test_support::lab::Guest;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use aux_tests::lab::{Guest, Sample, User};
+use aux_test_support::lab::{Guest, Sample, User};
 
 use super::{Recorded, until};
 

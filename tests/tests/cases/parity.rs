@@ -1,6 +1,6 @@
 //! Our events and AUXTRACE_INFO beside those of stock perf, for one command line in one guest.
 
-use aux_tests::lab::{Guest, Recording, User};
+use aux_test_support::lab::{Guest, Recording, User};
 
 /// Our recording and perf's.
 pub fn record_with_both(guest: &mut Guest, user: User, line: &str) -> [Recording; 2] {

@@ -1,6 +1,6 @@
 //! A recording with its report, and what the two must account for.
 
-use aux_tests::lab::{Counters, Evidence, Guest, Output, Recording, User};
+use aux_test_support::lab::{Counters, Evidence, Guest, Output, Recording, User};
 use serde_json::Value;
 
 /// A finished recording with its `--report`, and the hardware's counters from either side of it.
@@ -107,10 +107,5 @@ impl Recorded {
 }
 
 fn from_stream(guest: &mut Guest) -> Recording {
-    let folder = tempfile::tempdir().unwrap();
-    let [stream, file] = ["stream", "file"].map(|name| folder.path().join(name));
-    std::fs::write(&stream, guest.get("stream")).unwrap();
-    let mut repair = aux_tests::host::aux_linux();
-    aux_tests::host::stdout(repair.arg("repair").arg(stream).arg("-o").arg(&file));
-    Recording::new(std::fs::read(file).unwrap(), guest.machine.0.root())
+    Recording::from_stream(&guest.get("stream"), guest.machine.0.root())
 }

@@ -1,7 +1,7 @@
 //! Recordings under seeded random schedules of stalls, preemption, threads, forks, migration,
 //! hotplug, pauses and snapshots, each put to the oracle.
 
-use aux_tests::lab::{Counters, Cpus, Evidence, Guest, Machine, User};
+use aux_test_support::lab::{Counters, Cpus, Evidence, Guest, Machine, User};
 
 use super::dice::Dice;
 use super::{Recorded, save_counters, saved_counters, until};

@@ -1,6 +1,6 @@
 //! The flight recorder, with any PMU.
 
-use aux_tests::lab::{Guest, User};
+use aux_test_support::lab::{Guest, User};
 use object::{Object, ObjectSymbol};
 
 use super::Recorded;

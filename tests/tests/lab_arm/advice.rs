@@ -1,10 +1,10 @@
 //! What `record` sets up, refuses and advises on the kernel's CoreSight and SPE drivers.
 
-use aux_tests::host;
-use aux_tests::lab::{Cpus, Kernel, Machine, Perf, Recording};
+use aux_test_support::host;
+use aux_test_support::lab::{Cpus, Kernel, Machine, Perf, Recording};
 
-use crate::desk::Desk;
 use crate::{COUNTED, ETR, SPE, TRBE, TWO_CPUS};
+use aux_test_support::folder::Folder;
 
 const NEWEST: Machine = Machine(Kernel::ArmNewest, Cpus::Counted);
 const FUNCTIONS: [&str; 3] = ["alpha", "beta", "delta"];
@@ -23,10 +23,10 @@ fn spe_names_each_cpus_model_in_a_way_that_both_perfs_read() {
             "echo 0x00000000410fd440 >midr; unshare -m sh -c 'mount --bind midr {second}; {record}'"
         );
         guest.root(&mixed).ok();
-        let desk = Desk::with(&guest.get("perf.data"));
-        host::stdout(&mut desk.command(host::binary(), "repair in -o repaired"));
+        let folder = Folder::with(aux_test_support::host::binary(), &guest.get("perf.data"));
+        host::stdout(&mut folder.command(host::binary(), "repair in -o repaired"));
         for file in ["in", "repaired"] {
-            let recording = Recording::new(desk.read(file), TWO_CPUS.0.root());
+            let recording = Recording::new(folder.read(file), TWO_CPUS.0.root());
             recording.assert_shows(&FUNCTIONS);
             let warnings = Perf::ALL.map(|perf| recording.warnings(perf)).concat();
             assert!(

@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use aux_tests::host;
-use aux_tests::lab::{Guest, Machine, Recording, User, board_binary};
+use aux_test_support::host;
+use aux_test_support::lab::{Guest, Machine, Recording, User, board_binary};
 
 use crate::cases::parity::{attr_differences, record_with_both};
 use crate::cases::{Recorded, replay_script};
-use crate::desk::Desk;
 use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS, workload_for};
+use aux_test_support::folder::Folder;
 
 #[track_caller]
 fn bundled(guest: &mut Guest, arguments: &str) -> Recording {
@@ -137,15 +137,15 @@ fn trace_from_a_juno_comes_out_byte_for_byte() {
         return;
     };
     for machine in Machine::ARM {
-        let desk = Desk::with(&[]);
+        let folder = Folder::with(aux_test_support::host::binary(), &[]);
         for file in fs::read_dir(&snapshot).unwrap().map(Result::unwrap) {
             let mut bytes = fs::read(file.path()).unwrap();
             if file.file_name() == "trace.bin" {
                 bytes = replayed(&mut machine.guest(""), &bytes);
             }
-            fs::write(desk.path(file.file_name().to_str().unwrap()), bytes).unwrap();
+            fs::write(folder.path(file.file_name().to_str().unwrap()), bytes).unwrap();
         }
-        let listing = host::stdout(&mut desk.command("trc_pkt_lister", "-ss_dir . -logstdout"));
+        let listing = host::stdout(&mut folder.command("trc_pkt_lister", "-ss_dir . -logstdout"));
         assert_eq!(listing.matches("\tI_").count(), 57_581);
     }
 }
@@ -169,7 +169,10 @@ fn trace_from_pixels_comes_out_byte_for_byte() {
             let at = file.windows(len).position(|bytes| bytes == chunk.bytes);
             file[at.unwrap()..][..len].copy_from_slice(rest.split_off(..len).unwrap());
         }
-        assert_eq!(Desk::with(&file).perf_etm_packets("in"), packets);
+        assert_eq!(
+            Folder::with(aux_test_support::host::binary(), &file).perf_etm_packets("in"),
+            packets
+        );
     }
 }
 

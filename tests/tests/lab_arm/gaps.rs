@@ -1,10 +1,10 @@
 //! The drivers' own faults: a shared sink's races, CPUs that go offline, and TRBE's errata.
 
-use aux_tests::lab::{Perf, User};
+use aux_test_support::lab::{Perf, User};
 
 use crate::cases::{Recorded, until};
-use crate::desk::kinds;
 use crate::{COUNTED, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS};
+use aux_test_support::folder::kinds;
 
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]

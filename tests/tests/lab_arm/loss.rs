@@ -1,6 +1,6 @@
 //! Loss and its prevention on TRBE and ETR, on real arm64 kernels.
 
-use aux_tests::lab::{Cpus, Kernel, Machine, User};
+use aux_test_support::lab::{Cpus, Kernel, Machine, User};
 
 use crate::cases::Recorded;
 use crate::cases::loss::{self, FAMILY, beside_neighbours, flood};

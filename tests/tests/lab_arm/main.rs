@@ -2,9 +2,7 @@
 
 mod advice;
 #[path = "../cases/mod.rs"]
-mod cases;
-#[path = "../desk/mod.rs"]
-mod desk;
+pub mod cases;
 mod end_to_end;
 mod gaps;
 mod loss;
@@ -15,7 +13,7 @@ mod reading;
 mod schedules;
 mod sinks;
 
-use aux_tests::lab::{Cpus, Kernel, Machine};
+use aux_test_support::lab::{Cpus, Kernel, Machine};
 
 const TWO_CPUS: Machine = Machine::ARM[0];
 const COUNTED: Machine = Machine::ARM[1];

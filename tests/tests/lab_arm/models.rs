@@ -1,7 +1,7 @@
 //! `aux-core`'s models of TRBE, SPE and the ETR against the kernel's drivers.
 
 use aux_core::model::Hardware;
-use aux_tests::lab::{Cpus, Kernel, Machine};
+use aux_test_support::lab::{Cpus, Kernel, Machine};
 
 use crate::COUNTED;
 use crate::cases::models::assert_driver_is_as_modelled;

@@ -1,6 +1,6 @@
 //! Attaching, whole CPUs, control, filters, snapshots and the lines of the manuals.
 
-use aux_tests::lab::User;
+use aux_test_support::lab::User;
 
 use crate::cases::{Recorded, modes, snapshots};
 use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS};

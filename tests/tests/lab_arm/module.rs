@@ -1,8 +1,8 @@
 //! The lab's Arm hardware is what it claims to be, under the kernel's drivers and stock perf.
 
-use aux_tests::lab::{Guest, Perf, Recording};
+use aux_test_support::lab::{Guest, Perf, Recording};
 
-use crate::cases::desk::PERF;
+use crate::cases::readers::PERF;
 use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS, workload_for};
 
 fn record(guest: &mut Guest, arguments: &str) -> Recording {

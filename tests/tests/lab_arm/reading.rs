@@ -1,6 +1,6 @@
 //! `inspect`, `extract` and `repair` on CoreSight and SPE recordings from a real kernel.
 
-use crate::cases::desk::{
+use crate::cases::readers::{
     FUNCTIONS, OURS, PERF, assert_all_readers_agree, kill_and_repair, pipe_and_repair,
 };
 use crate::{COUNTED, ETR, SPE, TRBE};
@@ -17,13 +17,13 @@ fn inspect_agrees_with_perf_on_its_recordings_and_ours() {
             guest
                 .root(&format!("{recorder} -e {event} -- functions 5"))
                 .ok();
-            let (desk, _) = assert_all_readers_agree(&mut guest);
+            let (folder, _) = assert_all_readers_agree(&mut guest);
             if CORESIGHT.contains(&event) {
                 // perf skips TRBE's padding, which no AUX record announces.
-                let packets = desk.opencsd_packets("out").into_iter();
+                let packets = folder.opencsd_packets("out").into_iter();
                 let packets = packets.filter(|line| !line.contains("I_IGNORE")).count();
                 assert!(packets > 100, "{recorder} {event}: {packets}");
-                assert_eq!(packets, desk.perf_etm_packets("in"), "{recorder} {event}");
+                assert_eq!(packets, folder.perf_etm_packets("in"), "{recorder} {event}");
             }
         }
     }

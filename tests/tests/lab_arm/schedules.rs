@@ -1,6 +1,6 @@
 //! Random schedules on the TRBE, ETR, ETF and SPE drivers.
 
-use aux_tests::lab::{Cpus, Kernel, Machine};
+use aux_test_support::lab::{Cpus, Kernel, Machine};
 
 use crate::cases::schedules::{Subject, survive};
 use crate::{COUNTED, SPE, TWO_CPUS};

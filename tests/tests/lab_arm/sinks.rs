@@ -1,6 +1,6 @@
 //! Sinks that need flushing, are busy or are out of reach, and SPE PMUs that share out the CPUs.
 
-use aux_tests::lab::{Machine, User};
+use aux_test_support::lab::{Machine, User};
 
 use crate::cases::Recorded;
 use crate::{COUNTED, TWO_CPUS};

@@ -1,6 +1,6 @@
 //! What `record` sets up, refuses and advises on the kernel's PT driver.
 
-use aux_tests::lab::User;
+use aux_test_support::lab::User;
 
 use crate::COUNTED;
 use crate::cases::{Recorded, until};

@@ -1,6 +1,6 @@
 //! Exit statuses, signals, refusals and the output file.
 
-use aux_tests::lab::User;
+use aux_test_support::lab::User;
 
 use crate::cases::loss::flood;
 use crate::cases::{Recorded, until};

@@ -1,6 +1,6 @@
 //! What is left when the recorder is killed, or its output fails.
 
-use aux_tests::lab::{Recording, User};
+use aux_test_support::lab::{Recording, User};
 
 use crate::cases::Recorded;
 use crate::{COUNTED, OLD_TWO_CPUS, TWO_CPUS};
@@ -19,7 +19,7 @@ fn perf_decodes_a_killed_recording_up_to_its_last_checkpoint() {
         guest
             .user(&format!("aux-linux record {flags} -- {command}"))
             .exits(137);
-        let recording = guest.recording("perf.data");
+        let recording = guest.recording("perf.data").killed();
         recording.assert_shows(&["before_child", "alpha", "delta", "after_child"]);
         recording.serials().assert_intact();
     }

@@ -1,6 +1,6 @@
 //! `doctor`, and the same diagnosis in the errors of `record`.
 
-use aux_tests::lab::{Guest, User};
+use aux_test_support::lab::{Guest, User};
 use serde_json::Value;
 
 use crate::cases::until;

@@ -1,15 +1,15 @@
 //! From the kernel's ring to stock perf: on each kernel, on 1 and 2 CPUs, with and without privilege.
 
-use aux_tests::host;
-use aux_tests::lab::{Cpus, Guest, Machine, User};
+use aux_test_support::host;
+use aux_test_support::lab::{Cpus, Guest, Machine, User};
 
 use crate::cases::loss::flood;
 use crate::cases::parity::{attr_differences, record_with_both};
 use crate::cases::{Recorded, replay_script};
 
-/// Each machine has one user; `AUX_LAB_FULL` asks for both.
+/// Each machine has one user; a full run has both.
 fn everywhere(parameters: &str, case: impl Fn(&mut Guest, User)) {
-    let full = std::env::var_os("AUX_LAB_FULL").is_some();
+    let full = crate::extent(false, true);
     let usual = [
         User::Unprivileged,
         User::Root,
@@ -66,8 +66,9 @@ fn perf_decodes_a_per_thread_recording() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
-fn a_thousand_laps_lose_only_what_is_reported() {
+fn many_laps_lose_only_what_is_reported() {
     const RING: u64 = 16 << 10;
+    let laps = crate::extent(200, 1000);
     everywhere("", |guest, user| {
         guest.load(match guest.machine.1 {
             Cpus::Counted => flood(guest),
@@ -76,14 +77,14 @@ fn a_thousand_laps_lose_only_what_is_reported() {
         // How much a run yields depends on the host, so the file's size ends it.
         let script = format!(
             "RECORD -e intel_pt//u --per-thread -m 64,4 -- spin & \
-             until [ \"$(awk '/^written/ {{ print int($2 / {RING}) }}' /sys/module/aux_lab/parameters/counters)\" -gt 1000 ]; \
+             until [ \"$(awk '/^written/ {{ print int($2 / {RING}) }}' /sys/module/aux_lab/parameters/counters)\" -gt {laps} ]; \
              do usleep 30000; done; killall spin; wait $!; [ $? = 143 ]"
         );
         let recorded = Recorded::by(guest, user, &script);
         recorded.assert_accounted();
         assert_eq!(recorded.number("aux_bytes"), RING);
         assert_eq!(recorded.file.trace_bytes(), guest.counters().written);
-        assert!(recorded.file.trace_bytes() > 1000 * RING);
+        assert!(recorded.file.trace_bytes() > laps * RING);
     });
 }
 
@@ -96,7 +97,8 @@ fn trace_from_real_hardware_comes_out_byte_for_byte() {
     ) else {
         return;
     };
-    let skylake = aux_tests::lab::Recording::new(std::fs::read(skylake).unwrap(), "/".into());
+    let skylake =
+        aux_test_support::lab::Recording::new(std::fs::read(skylake).unwrap(), "/".into());
     let mut stream = std::fs::read(raw).unwrap();
     stream.extend(skylake.chunks.iter().flat_map(|chunk| &chunk.bytes));
     assert_eq!(stream.len(), 12_288 + 149_968);

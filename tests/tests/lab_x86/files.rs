@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aux_tests::lab::Guest;
+use aux_test_support::lab::Guest;
 
 use crate::COUNTED;
 use crate::cases::dice::Dice;
@@ -111,7 +111,7 @@ fn random_run(dice: &mut Dice, number: u32) -> (String, bool) {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn the_newest_recording_with_trace_survives_any_sequence_of_runs() {
-    for seed in 0..12 {
+    for seed in 0..crate::extent(4, 12) {
         let (mut guest, dice) = (COUNTED.guest(""), &mut Dice::new(seed));
         let (mut running, mut story, mut must_survive) = (Vec::new(), Vec::new(), Vec::new());
         let mut numbers = 1..=7;

@@ -1,11 +1,11 @@
 //! Holes of which the kernel says nothing, or too much.
 
-use aux_tests::lab::{Guest, User};
+use aux_test_support::lab::{Guest, User};
 use serde_json::Value;
 
 use crate::cases::{Recorded, save_counters, saved_counters, until};
-use crate::desk::kinds;
 use crate::{COUNTED, NEW_COUNTED, TWO_CPUS};
+use aux_test_support::folder::kinds;
 
 /// What the guest's own `aux-linux` answers.
 #[track_caller]
@@ -161,6 +161,7 @@ fn a_recording_that_was_killed_is_never_whole_even_after_repair() {
         }
         guest
             .recording("cut.repaired")
+            .killed()
             .assert_shows(&["alpha", "delta"]);
     }
 }

@@ -1,6 +1,6 @@
 //! The build ids and the bundle are of the files that ran, wherever their paths lead later.
 
-use aux_tests::lab::{Guest, Perf, Recording};
+use aux_test_support::lab::{Guest, Perf, Recording};
 use object::Object;
 
 use crate::{COUNTED, OLD_COUNTED};

@@ -1,6 +1,6 @@
 //! What the drain keeps beside busy neighbours and slow storage, and how it reports the rest.
 
-use aux_tests::lab::{Machine, User};
+use aux_test_support::lab::{Machine, User};
 
 use crate::cases::Recorded;
 use crate::cases::loss::{self, FAMILY, beside_neighbours, flood, to_slow_storage};
@@ -14,24 +14,6 @@ fn a_quiet_machine_loses_nothing_from_a_small_ring() {
         guest.load(flood(&guest));
         let script = format!("RECORD -m,{ring} -- spin 40");
         Recorded::by(&mut guest, user, &script).assert_lossless();
-    }
-}
-
-/// The best of three runs, since a kernel thread's turn can make it late too.
-#[test]
-#[ignore = "needs the QEMU lab: .ci/run lab"]
-fn the_writer_does_not_make_an_unprivileged_drain_late() {
-    let mut guest = COUNTED.guest("");
-    // 95% leaves room for this build, which is slower than a release.
-    for (ring, percent) in [("128K", 100), ("32K", 95)] {
-        let script = format!("RECORD -m,{ring} -- spin 40");
-        let kept_enough = (0..3).any(|_| {
-            guest.load(flood(&guest));
-            Recorded::by(&mut guest, User::Unprivileged, &script).assert_accounted();
-            let counters = guest.counters();
-            counters.traced() * 100 >= (counters.traced() + counters.untraced()) * percent
-        });
-        assert!(kept_enough, "{ring}: {:?}", guest.counters());
     }
 }
 

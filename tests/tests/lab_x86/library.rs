@@ -1,10 +1,10 @@
 //! The library's examples.
 
-use aux_tests::host;
-use aux_tests::lab::{Guest, User};
+use aux_test_support::host;
+use aux_test_support::lab::{Guest, User};
 
-use crate::desk::Desk;
 use crate::{COUNTED, NEW_TWO_CPUS};
+use aux_test_support::folder::Folder;
 
 fn install(guest: &mut Guest, example: &str) {
     guest.install(&host::cargo_build(&["--workspace", "--example", example]));
@@ -62,8 +62,11 @@ fn takes(steps: &str) -> Vec<(bool, usize)> {
     guest.install(env!("CARGO_BIN_EXE_takes").as_ref());
     let said = guest.user(&format!("takes {steps}")).ok().stdout;
     let take = |(line, number): (&str, u32)| {
-        let desk = Desk::with(&guest.get(&format!("take-{number}")));
-        (line == "true", desk.libipt_packets("in"))
+        let folder = Folder::with(
+            aux_test_support::host::binary(),
+            &guest.get(&format!("take-{number}")),
+        );
+        (line == "true", folder.libipt_packets("in"))
     };
     said.lines().zip(0..).map(take).collect()
 }
@@ -114,4 +117,22 @@ fn a_forked_child_gets_errors_from_a_tracer_and_keeps_its_memory() {
     let mut guest = COUNTED.guest("");
     guest.install(env!("CARGO_BIN_EXE_embedder").as_ref());
     guest.user("embedder fork").ok();
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_recording_polled_from_the_callers_own_loop_keeps_everything() {
+    let mut guest = COUNTED.guest("rate=20000000");
+    guest.install(env!("CARGO_BIN_EXE_embedder").as_ref());
+    let said = guest.user("embedder poll").ok().stdout;
+    let numbers = said
+        .split_whitespace()
+        .map(|number| number.parse::<u64>().unwrap());
+    let [wakeups, bytes, losses] = Vec::from_iter(numbers).try_into().unwrap();
+    assert!(
+        bytes > 8 * (64 << 10) && wakeups >= bytes / (64 << 10),
+        "{said}"
+    );
+    assert_eq!((losses, guest.counters().untraced()), (0, 0));
+    guest.recording("perf.data").serials().assert_intact();
 }

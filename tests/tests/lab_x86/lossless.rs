@@ -1,6 +1,6 @@
 //! `--lossless`: holding the command, and always letting it go again.
 
-use aux_tests::lab::User;
+use aux_test_support::lab::User;
 
 use crate::cases::loss::{self, flood};
 use crate::cases::{Recorded, until};

@@ -2,11 +2,9 @@
 
 mod advice;
 #[path = "../cases/mod.rs"]
-mod cases;
+pub mod cases;
 mod command_line;
 mod crashes;
-#[path = "../desk/mod.rs"]
-mod desk;
 mod doctor;
 mod end_to_end;
 mod files;
@@ -24,7 +22,12 @@ mod reading;
 mod schedules;
 mod snapshots;
 
-use aux_tests::lab::{Cpus, Kernel, Machine};
+use aux_test_support::lab::{Cpus, Kernel, Machine};
+
+/// `usual`, or `full` in the step `lab-full`.
+fn extent<T>(usual: T, full: T) -> T {
+    std::env::var_os("AUX_LAB_FULL").map_or(usual, |_| full)
+}
 
 const COUNTED: Machine = Machine(Kernel::X86_6_12, Cpus::Counted);
 const TWO_CPUS: Machine = Machine(Kernel::X86_6_12, Cpus::Two);

@@ -1,6 +1,6 @@
 //! Attaching, whole CPUs, control, filters and the lines of perf's manual.
 
-use aux_tests::lab::{Perf, User};
+use aux_test_support::lab::{Perf, User};
 
 use crate::cases::{Recorded, modes};
 use crate::{COUNTED, NEW_COUNTED, NEW_TWO_CPUS, OLD_COUNTED, OLD_TWO_CPUS, TWO_CPUS};

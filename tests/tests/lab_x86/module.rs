@@ -1,8 +1,8 @@
 //! The lab's PT unit is what it claims to be, under the kernel's driver and stock perf.
 
-use aux_tests::lab::{Guest, Recording, User};
+use aux_test_support::lab::{Guest, Recording, User};
 
-use crate::cases::desk::PERF;
+use crate::cases::readers::PERF;
 use crate::{COUNTED, NEW_TWO_CPUS, OLD_TWO_CPUS, TWO_CPUS};
 
 const COUNTED_TICK_US: u64 = 16;

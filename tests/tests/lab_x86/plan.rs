@@ -1,7 +1,7 @@
 //! The planner against real kernels.
 
-use aux_tests::host;
-use aux_tests::lab::{Cpus, Guest, Kernel, Machine, Output};
+use aux_test_support::host;
+use aux_test_support::lab::{Cpus, Guest, Kernel, Machine, Output};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
@@ -293,14 +293,20 @@ fn when_another_recording_holds_the_allowance_defaults_shrink_and_given_sizes_ar
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
-fn a_thousand_tracers_leak_no_descriptor_mapping_or_locked_page() {
+fn many_tracers_leak_no_descriptor_mapping_or_locked_page() {
     on_each_kernel("", |guest| {
         guest.install(env!("CARGO_BIN_EXE_reopen").as_ref());
         // 1 + 2 + 4 pages are the whole budget, so one page left charged fails the next.
         guest
             .root("echo 8 >/proc/sys/kernel/perf_event_mlock_kb")
             .ok();
-        let stdout = limited(guest, 12, "reopen 1000 2,4").ok().stdout;
+        let stdout = limited(
+            guest,
+            12,
+            &format!("reopen {} 2,4", crate::extent(100, 1000)),
+        )
+        .ok()
+        .stdout;
         let numbers: Vec<u64> = stdout
             .split_whitespace()
             .map(|word| word.parse().unwrap())

@@ -1,6 +1,6 @@
 //! The command runs as it would without us, and always ends when it is told to.
 
-use aux_tests::lab::User;
+use aux_test_support::lab::User;
 
 use crate::cases::{Recorded, until};
 use crate::{COUNTED, TWO_CPUS};
@@ -44,10 +44,10 @@ fn a_stalled_reader_keeps_neither_the_command_nor_the_recorder_from_ending() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
-fn no_child_that_leaves_the_group_stays_stopped_in_twenty_runs() {
+fn no_child_that_leaves_the_group_stays_stopped() {
     let mut guest = TWO_CPUS.guest("rate=8000000");
     guest.timeout = std::time::Duration::from_secs(120);
-    for _ in 0..20 {
+    for _ in 0..crate::extent(4, 20) {
         guest
             .user("aux-linux record --lossless -m,64K --watermark 4K -- leavers 200")
             .ok();

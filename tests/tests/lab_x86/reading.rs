@@ -1,12 +1,12 @@
 //! `inspect`, `extract` and `repair` on Intel PT recordings from a real kernel.
 
-use aux_tests::lab::Recording;
+use aux_test_support::lab::Recording;
 
 use crate::COUNTED;
-use crate::cases::desk::{
+use crate::cases::readers::{
     FUNCTIONS, OURS, PERF, assert_all_readers_agree, kill_and_repair, pipe_and_repair,
 };
-use crate::desk::{Desk, independent_chunks, kinds};
+use aux_test_support::folder::{Folder, independent_chunks, kinds};
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
@@ -31,10 +31,10 @@ fn inspect_agrees_with_perf_on_its_recordings_and_ours() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn perf_decodes_its_own_killed_recording_only_after_repair() {
     let mut guest = COUNTED.guest("");
-    let (desk, repaired) = kill_and_repair(&mut guest, &format!("{PERF} -e intel_pt//u"));
-    assert_eq!(desk.perf("script --itrace=b -i in"), "");
-    repaired.assert_shows(FUNCTIONS);
+    let (folder, repaired) = kill_and_repair(&mut guest, &format!("{PERF} -e intel_pt//u"));
+    assert_eq!(folder.perf("script --itrace=b -i in"), "");
     repaired.serials().assert_intact();
+    repaired.killed().assert_shows(FUNCTIONS);
 }
 
 #[test]
@@ -42,8 +42,8 @@ fn perf_decodes_its_own_killed_recording_only_after_repair() {
 fn our_killed_recording_decodes_after_repair() {
     let mut guest = COUNTED.guest("");
     let (_, repaired) = kill_and_repair(&mut guest, &format!("{OURS} -e intel_pt//u"));
-    repaired.assert_shows(FUNCTIONS);
     repaired.serials().assert_intact();
+    repaired.killed().assert_shows(FUNCTIONS);
 }
 
 #[test]
@@ -51,12 +51,12 @@ fn our_killed_recording_decodes_after_repair() {
 fn piped_recordings_decode_after_repair() {
     for recorder in [PERF, OURS] {
         let mut guest = COUNTED.guest("");
-        let (desk, repaired) = pipe_and_repair(&mut guest, &format!("{recorder} -e intel_pt//u"));
+        let (folder, repaired) = pipe_and_repair(&mut guest, &format!("{recorder} -e intel_pt//u"));
         repaired.assert_shows(FUNCTIONS);
         assert_eq!(repaired.trace_bytes(), guest.counters().written);
         if recorder == OURS {
             assert_eq!(
-                independent_chunks(&desk.read("in")).len(),
+                independent_chunks(&folder.read("in")).len(),
                 repaired.chunks.len()
             );
         }
@@ -72,11 +72,11 @@ fn perfs_compressed_recordings_are_read_as_files_and_as_streams() {
         guest
             .root(&format!("{PERF} -z -e intel_pt//u {output} -- functions 5"))
             .ok();
-        let desk = Desk::with(&guest.get("packed"));
-        let report = desk.json("inspect --strict in");
+        let folder = Folder::with(aux_test_support::host::binary(), &guest.get("packed"));
+        let report = folder.json("inspect --strict in");
         assert_eq!(report["announced_bytes"], guest.counters().written);
-        assert!(kinds(&desk.json("repair in -o plain"), "changes").contains(&"compression"));
-        let plain = Recording::new(desk.read("plain"), guest.machine.0.root());
+        assert!(kinds(&folder.json("repair in -o plain"), "changes").contains(&"compression"));
+        let plain = Recording::new(folder.read("plain"), guest.machine.0.root());
         assert!(!plain.record_counts.contains_key(&81));
         plain.assert_shows(FUNCTIONS);
     }
@@ -97,9 +97,9 @@ fn the_trace_in_perfs_samples_is_counted_and_extracted() {
                 "{PERF} --aux-sample=4096 {fields} {events} -- functions 3"
             ))
             .ok();
-        let desk = Desk::with(&guest.get("perf.data"));
+        let folder = Folder::with(aux_test_support::host::binary(), &guest.get("perf.data"));
         let samples = guest.recording("perf.data").record_counts[&9];
-        let report = desk.json("inspect --strict in");
+        let report = folder.json("inspect --strict in");
         assert!(
             samples > 10 && report["aux_samples"] == samples,
             "{samples}: {report}"
@@ -107,11 +107,14 @@ fn the_trace_in_perfs_samples_is_counted_and_extracted() {
         assert_eq!(report["trace_bytes"], samples * 4096);
         assert_eq!(report["snapshot"], false);
 
-        let stream = &desk.json("extract in -o out")["streams"][0];
+        let stream = &folder.json("extract in -o out")["streams"][0];
         let breaks: Vec<usize> = (1..samples).map(|sample| sample * 4096).collect();
         assert_eq!(stream["breaks"], serde_json::json!(breaks));
-        let trace = desk.read(&format!("out/{}", stream["file"].as_str().unwrap()));
-        let last = Desk::with(&trace[trace.len() - 4096..]);
+        let trace = folder.read(&format!("out/{}", stream["file"].as_str().unwrap()));
+        let last = Folder::with(
+            aux_test_support::host::binary(),
+            &trace[trace.len() - 4096..],
+        );
         assert!(last.libipt_packets("in") > 50);
     }
 }

@@ -1,6 +1,6 @@
 //! Random schedules on the PT driver, and proof that their oracle can fail.
 
-use aux_tests::lab::{Counters, Cpus, Evidence, Kernel, Machine, User};
+use aux_test_support::lab::{Counters, Cpus, Evidence, Kernel, Machine, User};
 
 use crate::cases::Recorded;
 use crate::cases::schedules::{Subject, survive};

@@ -1,6 +1,6 @@
 //! The flight recorder on PT.
 
-use aux_tests::lab::User;
+use aux_test_support::lab::User;
 
 use crate::cases::modes::CONTROL;
 use crate::cases::{Recorded, replay_script, snapshots, until};

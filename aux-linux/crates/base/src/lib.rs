@@ -7,9 +7,11 @@ mod error;
 pub mod event;
 pub mod field;
 pub mod filter;
+mod memory;
 mod notice;
 pub mod quantity;
 
 pub use error::{Context, Error, ErrorKind, Result, checked};
+pub use memory::lazy_memory;
 pub use notice::{Notice, Setting, mention};
 pub use quantity::{Bytes, Nanos, counted};

@@ -1,0 +1,18 @@
+//! The command of a recording. It runs as it would without us, and always ends when told to.
+//!
+//! This crate knows processes, signals and terminals, and nothing of trace.
+#![allow(missing_docs, reason = "an internal crate")]
+
+mod caught;
+mod child;
+mod endings;
+mod group;
+mod sys;
+mod terminal;
+
+pub use caught::Caught;
+pub use child::{Child, has_one_cpu};
+pub use endings::Endings;
+pub use group::Group;
+pub use sys::process::inherited;
+pub use sys::signal::{Received, Signals, signal_thread};

@@ -1,0 +1,9 @@
+//! System calls for processes and signals: the only `unsafe` in this crate.
+#![allow(unsafe_code)]
+
+mod confine;
+pub mod guardian;
+pub mod process;
+pub mod signal;
+
+use aux_base::checked;

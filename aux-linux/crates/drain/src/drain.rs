@@ -1,0 +1,423 @@
+//! All the pairs of a recording: emptying them, and keeping their hardware running.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use aux_base::mention::SNAPSHOTS;
+use aux_base::{Error, ErrorKind, Result};
+use aux_core::GapKind;
+use aux_core::monitor::Action;
+use aux_core::record::{Lost, kind};
+use aux_perfdata::sideband::{Sideband, Trailer};
+use aux_perfdata::sink::Sink;
+use zerocopy::IntoBytes;
+
+use crate::audits::AuditSchedule;
+use crate::cross_check::CrossCheck;
+use crate::pair::Pair;
+use crate::{CHECKPOINT_INTERVAL, Copier, Events, PairReader, Snapshotter, Source};
+
+/// The longest that audits keep the drain from its rings.
+const AUDIT_ROUND: Duration = Duration::from_millis(1);
+
+pub struct Drain<K, S> {
+    pub source: K,
+    pub copier: Copier<S>,
+    /// With one, trace stays in the rings until a snapshot.
+    pub snapshotter: Option<Snapshotter>,
+    /// Whether trace ever had to wait in a ring for room in the sink.
+    pub sink_filled: bool,
+    pub(crate) pairs: Vec<Pair>,
+    /// A CPU has returned, and the processes are yet to be described again.
+    pub(crate) must_describe: bool,
+    cross_check: CrossCheck,
+    audits: AuditSchedule,
+    /// The pairs that wait for room in the sink.
+    backlog: VecDeque<usize>,
+    /// Whether the trace events are meant to be on. Nothing enables them otherwise.
+    tracing: bool,
+    has_traced: bool,
+    next_tick: Instant,
+}
+
+impl<K: Source, S: Sink> Drain<K, S> {
+    /// `readers` has one for each of the source's pairs. Tracing is off.
+    pub fn new(
+        mut source: K,
+        readers: Vec<PairReader>,
+        copier: Copier<S>,
+        snapshotter: Option<Snapshotter>,
+    ) -> Self {
+        let (now, pairs) = (copier.now(), readers.into_iter().enumerate());
+        let pairs =
+            Vec::from_iter(pairs.map(|(number, reader)| Pair::new(number, reader, &mut source)));
+        Self {
+            backlog: VecDeque::with_capacity(pairs.len()),
+            audits: AuditSchedule::new(pairs.len(), now),
+            cross_check: CrossCheck::default(),
+            source,
+            copier,
+            snapshotter,
+            sink_filled: false,
+            pairs,
+            must_describe: false,
+            tracing: false,
+            has_traced: false,
+            next_tick: now + CHECKPOINT_INTERVAL,
+        }
+    }
+
+    pub fn is_tracing(&self) -> bool {
+        self.tracing
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.backlog.is_empty()
+    }
+
+    /// Whether the pair waits for room in the sink.
+    pub fn is_waiting(&self, pair: usize) -> bool {
+        self.pairs[pair].waiting
+    }
+
+    /// Whether the sink is short of room for what a task makes before it stops. If so, it will
+    /// signal when it has more.
+    pub fn is_pressed(&mut self) -> bool {
+        !self.is_caught_up() || self.copier.sink.is_half_full()
+    }
+
+    /// The process and the thread whose trace the pair had last.
+    pub fn latest_task(&self, pair: usize) -> (u32, u32) {
+        let Trailer { pid, tid, .. } = self.pairs[pair].reader.trailer;
+        (pid, tid)
+    }
+
+    /// Some threads or CPUs may be missing from the trace.
+    pub fn note_unattached(&mut self) {
+        self.pairs[0].reader.gap(GapKind::Unattached, 0);
+    }
+
+    /// What the user should know of the losses that were found.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.cross_check.notes)
+    }
+
+    /// When [`Self::poll`] next has work.
+    pub fn poll_at(&self) -> Instant {
+        let audit = self.tracing.then(|| self.audits.next());
+        audit.map_or(self.next_tick, |audit| audit.min(self.next_tick))
+    }
+
+    /// Whether a poll at `now` will service every pair.
+    pub fn is_tick_due(&self, now: Instant) -> bool {
+        now >= self.next_tick
+    }
+
+    /// Does the work that is due. Gives the pairs whose events it has replaced.
+    pub fn poll(&mut self, now: Instant) -> Result<Vec<usize>> {
+        if self.tracing && now >= self.audits.next() {
+            self.audit()?;
+        }
+        if !self.is_tick_due(now) {
+            return Ok(Vec::new());
+        }
+        self.next_tick = now + CHECKPOINT_INTERVAL;
+        self.tick()?;
+        let reopened = self.follow_hotplug()?;
+        if self.is_caught_up() {
+            self.copier.sink.checkpoint();
+        }
+        Ok(reopened)
+    }
+
+    /// Empties one pair as far as the sink allows, and restarts its hardware if that has stopped.
+    pub fn service(&mut self, index: usize) -> Result<()> {
+        while self.empty(index) && self.tracing {
+            match self.pairs[index].reader.action() {
+                Action::Continue | Action::EnableLater => break,
+                // What the events write as they stop belongs to this gap, so go round again.
+                Action::Disable => self.pairs[index].disable(&mut self.source)?,
+                Action::Enable => return self.restart(index),
+                Action::GiveUp => return Err(no_start_works(self.snapshotter.is_some())),
+            }
+        }
+        Ok(())
+    }
+
+    /// False if the pair must wait for room in the sink.
+    fn empty(&mut self, index: usize) -> bool {
+        let pair = &mut self.pairs[index];
+        if let Some(snapshotter) = &mut self.snapshotter {
+            snapshotter.absorb(pair, &mut self.source, &mut self.copier);
+        } else if let Some(ends) = self.source.ends(index)
+            && !self.copier.service(&mut pair.reader, ends)
+        {
+            self.sink_filled = true;
+            if !std::mem::replace(&mut pair.waiting, true) {
+                self.backlog.push_back(index);
+            }
+            return false;
+        }
+        if pair.reader.is_crowded() {
+            pair.count_lost_records(&self.source);
+            self.report(index);
+        }
+        true
+    }
+
+    pub(crate) fn report(&mut self, index: usize) {
+        let pair = &mut self.pairs[index];
+        (self.snapshotter.iter_mut()).for_each(|snapshotter| snapshotter.keep_gaps(pair));
+        self.copier.report(&mut pair.reader);
+    }
+
+    /// Enables a pair's trace events, if tracing is on.
+    pub(crate) fn restart(&mut self, index: usize) -> Result<()> {
+        if self.tracing {
+            self.source.switch(index, Events::Trace, true)?;
+            self.pairs[index].note_enabled(&mut self.source);
+            self.audits.audit_soon(index, true, self.copier.now());
+            self.report(index);
+        }
+        Ok(())
+    }
+
+    /// Serves the waiting pairs in turn, now that the sink has room.
+    pub fn service_backlog(&mut self) -> Result<()> {
+        // Twice round: those before the pair of a half-taken chunk had to wait for it.
+        for _ in 0..2 * self.backlog.len() {
+            if let Some(index) = self.backlog.pop_front() {
+                self.pairs[index].waiting = false;
+                self.service(index)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Services every pair, woken or not: bytes below the watermark wake nobody.
+    pub fn sweep(&mut self) -> Result<()> {
+        self.service_backlog()?;
+        (0..self.pairs.len()).try_for_each(|index| self.service(index))
+    }
+
+    /// Sweeps, retries the starts that were refused, and weighs the records that are old enough.
+    fn tick(&mut self) -> Result<()> {
+        if self.has_traced && !self.tracing {
+            self.disable_stragglers()?;
+        }
+        self.sweep()?;
+        for index in 0..self.pairs.len() {
+            let pair = &self.pairs[index];
+            if pair.reader.action() == Action::EnableLater && !pair.waiting {
+                self.restart(index)?;
+            }
+        }
+        if self.is_caught_up() {
+            let latest = self.copier.shared.latest_time;
+            self.cross_check
+                .proceed(&mut self.pairs, latest, self.tracing);
+        }
+        Ok(())
+    }
+
+    /// Enables the events that the kernel has switched off without a word, and reports any time
+    /// that they were off while their tasks ran.
+    fn audit(&mut self) -> Result<()> {
+        let started = self.copier.now();
+        while let Some(index) = self.audits.due(started)
+            && self.copier.now() - started < AUDIT_ROUND
+        {
+            self.audits.audited(index, started);
+            self.service(index)?;
+            let pair = &mut self.pairs[index];
+            if pair.waiting || pair.reader.action() != Action::Continue {
+                continue;
+            }
+            self.source.switch(index, Events::Trace, true)?;
+            if pair.audit(&mut self.source) {
+                self.audits.audit_soon(index, true, self.copier.now());
+            }
+            self.report(index);
+        }
+        self.audits.rest(started, self.copier.now());
+        Ok(())
+    }
+
+    /// The kernel has switched tracing on, at the command's exec. It may already need a restart.
+    pub fn follow_exec(&mut self) -> Result<()> {
+        self.tracing = true;
+        self.sweep()?;
+        self.resume().map(drop)
+    }
+
+    /// Switches tracing as the user asks. Trace that follows a pause does not continue the old.
+    pub fn set_tracing(&mut self, on: bool) -> Result<()> {
+        match (self.tracing, on) {
+            (true, false) => return self.pause(),
+            (false, true) => self.sweep()?,
+            _ => return Ok(()),
+        }
+        self.cross_check.conclude(&mut self.pairs, false);
+        let heads = Vec::from_iter(self.pairs.iter().map(|pair| pair.head(&mut self.source)));
+        let paused = self.has_traced;
+        self.resume()?;
+        for (pair, head) in self.pairs.iter_mut().zip(heads) {
+            if paused && self.source.has_trace(pair.number) {
+                pair.report_pause(GapKind::Pause, head, 0, &mut self.source);
+            }
+        }
+        Ok(())
+    }
+
+    fn switch_all(&mut self, events: Events, on: bool) -> Result<()> {
+        (0..self.pairs.len()).try_for_each(|index| self.source.switch(index, events, on))
+    }
+
+    /// Stops every trace event. True if tracing was on.
+    fn disable_all(&mut self) -> Result<bool> {
+        let was_tracing = std::mem::take(&mut self.tracing);
+        for pair in self.pairs.iter_mut().filter(|_| was_tracing) {
+            pair.audit(&mut self.source);
+            pair.note_pause(&mut self.source);
+        }
+        (self.pairs.iter_mut()).try_for_each(|pair| pair.disable(&mut self.source))?;
+        Ok(was_tracing)
+    }
+
+    /// Stops every trace event, and takes what that brings.
+    fn pause(&mut self) -> Result<()> {
+        let was_tracing = self.disable_all()?;
+        self.disable_stragglers()?;
+        self.sweep()?;
+        self.cross_check.conclude(&mut self.pairs, was_tracing);
+        Ok(())
+    }
+
+    /// A task that is being forked as its parent's event is disabled keeps its own enabled.
+    fn disable_stragglers(&mut self) -> Result<()> {
+        self.switch_all(Events::Trace, false)
+    }
+
+    /// False if no task ran since the pause.
+    fn resume(&mut self) -> Result<bool> {
+        (self.tracing, self.has_traced) = (true, true);
+        self.switch_all(Events::Trace, true)?;
+        let mut ran = false;
+        for pair in &mut self.pairs {
+            let stopped = pair.reader.action() != Action::Continue;
+            ran |= pair.note_enabled(&mut self.source);
+            self.audits
+                .audit_soon(pair.number, stopped, self.copier.now());
+        }
+        Ok(ran)
+    }
+
+    /// Has a CoreSight sink without an interrupt give up its trace, by stopping all its users
+    /// together. Tasks that run meanwhile are untraced, and that is a gap.
+    pub fn flush_shared_sink(&mut self) -> Result<()> {
+        let started = self.copier.now();
+        // The sink may fill only the room that it finds as it starts, so this drains too.
+        self.pause()?;
+        let ran = self.resume()?;
+        let traced =
+            (self.pairs.iter_mut()).filter(|pair| ran && self.source.has_trace(pair.number));
+        if let Some(pair) = traced.max_by_key(|pair| pair.reader.trailer.time) {
+            let nanos = (self.copier.now() - started).as_nanos() as u64;
+            pair.report_pause(
+                GapKind::FlushPause,
+                pair.reader.position,
+                nanos,
+                &mut self.source,
+            );
+            self.copier.report(&mut pair.reader);
+        }
+        Ok(())
+    }
+
+    /// Takes a snapshot, if there is a snapshotter.
+    pub fn snapshot(&mut self) -> Result<()> {
+        let Some(snapshotter) = &mut self.snapshotter else {
+            return Ok(());
+        };
+        let was_tracing = self.tracing;
+        snapshotter.note_heads(&self.source);
+        self.pause()?;
+        (self.pairs.iter_mut()).for_each(|pair| pair.note_end(&mut self.source));
+        if let Some(snapshotter) = &mut self.snapshotter {
+            snapshotter.snapshot(&mut self.pairs, &mut self.source, &mut self.copier)?;
+        }
+        if was_tracing {
+            self.cross_check.conclude(&mut self.pairs, false);
+            self.resume()?;
+            (self.snapshotter.iter_mut()).for_each(|snapshotter| snapshotter.resumed(&self.source));
+        }
+        self.copier.sink.checkpoint();
+        Ok(())
+    }
+
+    /// Stops every event. True if tracing was on.
+    pub fn stop(&mut self) -> Result<bool> {
+        let reported = self.report_absences();
+        let was_tracing = self.disable_all()?;
+        self.switch_all(Events::Sideband, false)?;
+        reported.map(|()| was_tracing)
+    }
+
+    /// Waits for the sink to take what is left in the stopped rings. Records that waited in a ring
+    /// would leave the cross-check with half of the story.
+    pub fn finish(&mut self, was_tracing: bool) -> Result<()> {
+        self.sweep()?;
+        while !self.is_caught_up() {
+            self.copier.sink.wait_for_room();
+            self.service_backlog()?;
+        }
+        for index in 0..self.pairs.len() {
+            let untold = self.pairs[index].count_lost_records(&self.source);
+            self.pairs[index].note_end(&mut self.source);
+            if untold > 0 {
+                self.tell_perf_of_lost_records(index, untold);
+            }
+        }
+        self.cross_check.conclude(&mut self.pairs, was_tracing);
+        (0..self.pairs.len()).for_each(|index| self.report(index));
+        Ok(())
+    }
+
+    /// An error if the recording ended while no start worked.
+    pub fn require_starts(&self) -> Result<()> {
+        match self.pairs.iter().any(|pair| pair.reader.is_refused()) {
+            true => Err(no_start_works(self.snapshotter.is_some())),
+            false => Ok(()),
+        }
+    }
+
+    /// Writes the record that the kernel would have, given another to write after it.
+    fn tell_perf_of_lost_records(&mut self, index: usize, lost: u64) {
+        let (reader, time) = (&self.pairs[index].reader, self.copier.shared.latest_time);
+        let mut records = Sideband {
+            out: &mut Vec::new(),
+            attr: &reader.attr,
+            trailer: Trailer {
+                time,
+                ..reader.trailer
+            },
+        };
+        let id = reader.trailer.id;
+        records.record(kind::LOST, 0, Lost { id, lost }.as_bytes(), &[]);
+        self.copier.write_records(records.out);
+    }
+}
+
+pub fn no_start_works(snapshots: bool) -> Error {
+    let mut message = String::from(
+        "sink busy or unusable: every start of tracing ends at once with nothing; \
+         stop the other recording that uses it, or choose another sink with @",
+    );
+    if snapshots {
+        message += &format!(
+            ". A TRBE with the errata of Cortex-A710, Cortex-X2 or Neoverse N2 does this \
+             too, as the kernel cannot keep its ring circling: record without {SNAPSHOTS}"
+        );
+    }
+    Error::new(ErrorKind::Busy, message)
+}

@@ -1,0 +1,61 @@
+//! Copies of binaries, laid out as perf's build-id cache.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
+
+use super::build_id::{self, KERNEL, VDSO};
+use aux_perfdata::privacy::create_private_folder;
+
+/// Copies `file`, which had `id` a moment ago.
+pub(super) fn save_file(bundle: &Path, path: &[u8], id: &[u8], mut file: &File) -> io::Result<()> {
+    let version =
+        |file: &File| (file.metadata()).map(|stat| (stat.len(), stat.mtime(), stat.mtime_nsec()));
+    save(bundle, path, id, "elf", &mut |mut copy| {
+        let before = version(file)?;
+        file.rewind()?;
+        io::copy(&mut file, &mut copy)?;
+        match version(file)? == before && build_id::of_file(copy).as_deref() == Some(id) {
+            true => Ok(()),
+            false => Err(io::Error::other("it was rewritten as we copied it")),
+        }
+    })
+}
+
+pub(super) fn save_vdso(bundle: &Path, id: &[u8], image: &[u8]) -> io::Result<()> {
+    save(bundle, VDSO, id, "vdso", &mut |mut copy| {
+        copy.write_all(image)
+    })
+}
+
+pub(super) fn save_kernel(bundle: &Path, id: &[u8]) -> io::Result<()> {
+    save(bundle, KERNEL, id, "kallsyms", &mut |mut copy| {
+        io::copy(&mut &File::open("/proc/kallsyms")?, &mut copy).map(drop)
+    })
+}
+
+/// The copy is as private as the recording, and gets its name only once `fill` has vouched for it.
+fn save(
+    bundle: &Path,
+    path: &[u8],
+    id: &[u8],
+    name: &str,
+    fill: &mut dyn FnMut(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let id: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let entry = Path::new(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path))).join(&id);
+    let folder = bundle.join(&entry);
+    create_private_folder(&folder)?;
+    let draft = tempfile::NamedTempFile::new_in(&folder)?;
+    fill(draft.as_file())?;
+    draft.persist(folder.join(name))?;
+    let links = bundle.join(".build-id").join(&id[..2]);
+    create_private_folder(&links)?;
+    match symlink(Path::new("../..").join(entry), links.join(&id[2..])) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        linked => linked,
+    }
+}

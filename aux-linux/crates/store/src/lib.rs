@@ -1,0 +1,248 @@
+//! From a [`Sink`](aux_perfdata::sink::Sink) to a perf.data: framer → staging → writer.
+//!
+//! The framer runs on the caller's thread, and nothing waits for storage while staging lasts. The
+//! writer has a thread of its own. Neither touches a ring.
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate")]
+
+mod binaries;
+mod catalog;
+mod flow;
+mod framer;
+pub mod output;
+mod settings;
+mod staging;
+mod storage;
+mod thread;
+mod writer;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use aux_base::mention::MAX_SIZE;
+use aux_base::{Bytes, Context, Error, Result};
+use aux_core::{AttrFlags, Gap, GapKind, Position};
+use aux_perfdata::description::Description;
+use aux_perfdata::encode::file_start;
+use aux_perfdata::index::Index;
+use aux_perfdata::layout::Auxtrace;
+use aux_perfdata::privacy::create_private_folder;
+
+use self::binaries::Binaries;
+use self::catalog::Catalog;
+use self::framer::{Framer, LAST_MARKS_ROOM};
+use self::output::{Kept, Output, Stream};
+pub use self::settings::Settings;
+pub use self::staging::QuietWake;
+use self::storage::Storage;
+pub use self::storage::{GivesUp, Io};
+use self::thread::Helper;
+use self::writer::Writer;
+
+/// What a size limit keeps for build ids.
+const BUILD_ID_ROOM: u64 = 4096;
+
+/// A recording's output. Its descriptor is signalled when the writer has made room that was
+/// wanted, or has failed. Dropped unfinished, it is left as a killed recorder would leave it.
+pub struct Store {
+    /// Dropped first, which ends the threads.
+    framer: Framer,
+    writer: Helper<Writer>,
+    seeker: Option<Helper<()>>,
+    binaries: Option<Arc<Binaries>>,
+    _stream: Option<Stream>,
+    settings: Settings,
+    description: Description,
+}
+
+/// What reached the output.
+#[derive(Debug)]
+pub struct Stored {
+    /// `None` for a stream, for a file with no trace that was dropped, and for one that was moved.
+    pub path: Option<PathBuf>,
+    /// Whether it had no trace, and was dropped.
+    pub dropped: bool,
+    pub file_bytes: u64,
+    /// The sum of the chunks' sizes, padding included.
+    pub trace_bytes: u64,
+    pub chunks: u64,
+    /// The chunks are PT's, and hold no flow.
+    pub only_status: bool,
+    /// The first chunk that did not reach the output, and the size of all such.
+    discarded: Option<(Auxtrace, u64)>,
+    pub size_limit_reached: bool,
+    /// Why the recording ended early. What came before it is in the output.
+    pub failure: Option<Error>,
+    pub notes: Vec<String>,
+}
+
+impl Stored {
+    /// The trace that did not reach the output, as a gap found at `time`.
+    pub fn unwritten(&self, time: u64) -> Option<Gap> {
+        let (chunk, bytes) = self.discarded?;
+        let (cpu, position) = (chunk.cpu.try_into().ok(), Position(chunk.offset));
+        Some(Gap::new(GapKind::WriteFailed, cpu, position, time).of(bytes))
+    }
+}
+
+impl Store {
+    /// Opens the output, and starts its threads. Each chunk gets a reading of `clock`, which is that
+    /// of the trace's own timestamps: perf takes their top bits from it.
+    pub fn create(
+        settings: Settings,
+        description: Description,
+        clock: fn() -> u64,
+        gives_up: GivesUp,
+    ) -> Result<Self> {
+        let staging_bytes = settings.checked_staging()?;
+        // At least the largest record.
+        let sideband_bytes = (staging_bytes / 8).max(64 << 10);
+        let (header, file_start) = file_start(&description.events);
+        let (pipe_start, opening) = (description.pipe_start(), description.opening_records());
+        let fixed_features = writer::fixed_features(&description);
+        let least = (file_start.len().max(pipe_start.len()) + opening.len()) as u64
+            + fixed_features
+            + 2 * BUILD_ID_ROOM;
+        if let Some(max) = settings.max_bytes.filter(|max| *max < least) {
+            let (max, least) = (Bytes(max), Bytes(least.next_multiple_of(1024)));
+            return Err(Error::usage(format!(
+                "{MAX_SIZE} {max} leaves no room for trace; give at least {least}"
+            )));
+        }
+        let blocks =
+            staging::reserve(staging_bytes - sideband_bytes, settings.block_bytes).context(
+                format_args!("reserve {} of staging", Bytes(settings.staging_bytes)),
+            )?;
+        if let Some(bundle) = &settings.bundle {
+            let made = create_private_folder(&bundle.join(".build-id"));
+            made.map_err(|cause| {
+                Error::usage(format!("cannot make the bundle {bundle:?}: {cause}"))
+            })?;
+        }
+
+        let write_failed = format_args!("write to {:?}", settings.output);
+        let stream = Stream::open(&settings.output)?;
+        let (output, file, start) = match &stream {
+            Some(stream) => (None, stream.file.try_clone(), pipe_start),
+            None => {
+                let output = Output::create(&settings.output)?;
+                let file = output.file();
+                (Some(output), file, file_start)
+            }
+        };
+        let start = [start, opening].concat();
+        let mut storage = Storage::new(
+            file.context(write_failed)?,
+            output.is_some(),
+            settings.io,
+            gives_up,
+        );
+        (storage
+            .reserve(least)
+            .and_then(|()| storage.write_cached(&start)))
+        .context(write_failed)?;
+
+        let binaries =
+            (settings.build_ids).then(|| Arc::new(Binaries::new(settings.bundle.clone())));
+        let index = output.as_ref().map(|output| Index::new(output.folder()));
+        let writer = Writer {
+            storage,
+            catalog: Catalog::new(&description, start.len() as u64, index, binaries.clone()),
+            header: output.as_ref().map(|_| header),
+            output,
+            fixed_features,
+            sync: settings.sync,
+            failure: None,
+            deleter: None,
+        };
+        let (mut filling, emptying) =
+            staging::split(blocks, start.len() as u64).context("make an eventfd")?;
+        let writer =
+            Helper::spawn("aux-writer", || writer.run(emptying)).context("start the writer")?;
+        filling.writer.0 = writer.thread();
+        // Without this thread, the files are sought at the end.
+        let seek =
+            |binaries: Arc<Binaries>| Helper::spawn("aux-binaries", move || binaries.seek()).ok();
+        let cap =
+            (settings.max_bytes).map(|max| max - fixed_features - BUILD_ID_ROOM - LAST_MARKS_ROOM);
+        Ok(Self {
+            framer: Framer::new(
+                filling,
+                sideband_bytes,
+                description.events[0].attr,
+                clock,
+                cap,
+            ),
+            writer,
+            seeker: binaries.clone().and_then(seek),
+            binaries,
+            _stream: stream,
+            settings,
+            description,
+        })
+    }
+
+    /// Says that this thread is an ordinary one, with the same single CPU as the writer.
+    pub fn share_cpu(&mut self, wake: QuietWake) {
+        self.framer.staging.share_cpu(wake);
+    }
+
+    /// How much of staging awaits the writer.
+    pub fn staged_percent(&self) -> u8 {
+        self.framer.staging.staged_percent()
+    }
+
+    /// Completes the output. If the source ended in a `failure` before any trace was stored, that
+    /// is the result, and nothing is displaced. A later one is in [`Stored::failure`].
+    pub fn finish(mut self, failure: Option<Error>) -> Result<Stored> {
+        let size_limit_reached = self.framer.close();
+        let mut writer = self.writer.join();
+        drop(self.seeker);
+        let failure = match failure {
+            Some(error) if writer.catalog.chunks == 0 => return Err(error),
+            failure => failure,
+        };
+        let (settings, catalog) = (&self.settings, &writer.catalog);
+        self.description.header.set_trace_ids(&catalog.hardware_ids);
+        let kernel = !(self.description.events[0].attr.flags).contains(AttrFlags::EXCLUDE_KERNEL);
+        let used = catalog.boundary + writer.fixed_features + Index::len_for(catalog.chunks);
+        let room = (settings.max_bytes).map_or(u64::MAX, |max| max.saturating_sub(used));
+        let (build_ids, mut notes) =
+            (self.binaries).map_or_else(Default::default, |binaries| binaries.finish(kernel, room));
+
+        let finished = writer.finish(&self.description, build_ids);
+        let (catalog, is_file) = (&writer.catalog, writer.output.is_some());
+        let (kept, unkept) = match writer.output {
+            Some(output) if catalog.has_trace() => output
+                .finish()
+                .map_or_else(|error| (Kept::default(), Some(error)), |kept| (kept, None)),
+            Some(output) if settings.keep_if_empty => (output.finish_empty(), None),
+            _ => (Kept::default(), None),
+        };
+        notes.extend(kept.note);
+        let file_bytes = *finished.as_ref().unwrap_or(&catalog.boundary);
+        let written = writer.failure.map_or(finished.map(drop), Err);
+        let write_failure = written
+            .context(format_args!("write to {:?}", settings.output))
+            .err();
+        Ok(Stored {
+            dropped: is_file && !catalog.has_trace() && kept.path.is_none(),
+            path: kept.path,
+            file_bytes,
+            trace_bytes: catalog.trace_bytes,
+            chunks: catalog.chunks,
+            only_status: catalog.flow != flow::FlowSearch::Ended,
+            discarded: catalog.discarded,
+            size_limit_reached,
+            failure: unkept.or(failure).or(write_failure),
+            notes,
+        })
+    }
+}
+
+impl AsFd for Store {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.framer.staging.room_made()
+    }
+}

@@ -1,0 +1,55 @@
+//! Where a recording goes, and how.
+
+use std::path::PathBuf;
+
+use aux_base::mention::STAGING;
+use aux_base::{Bytes, Error, Result};
+
+use crate::{Io, staging};
+
+const MIN_STAGING: u64 = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub output: PathBuf,
+    pub staging_bytes: u64,
+    /// The most that staging gathers before the writer gets it.
+    pub block_bytes: usize,
+    pub max_bytes: Option<u64>,
+    pub io: Io,
+    pub sync: bool,
+    pub build_ids: bool,
+    pub bundle: Option<PathBuf>,
+    /// Whether a file with no trace is kept, where it displaces nothing.
+    pub keep_if_empty: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            output: "perf.data".into(),
+            staging_bytes: 8 << 20,
+            block_bytes: staging::LARGEST_BLOCK,
+            max_bytes: None,
+            io: Io::default(),
+            sync: false,
+            build_ids: true,
+            bundle: None,
+            keep_if_empty: true,
+        }
+    }
+}
+
+impl Settings {
+    /// The size of staging, if it is within our limits.
+    pub fn checked_staging(&self) -> Result<usize> {
+        let most = (u64::from(u32::MAX) + 1).min(isize::MAX as u64 / 2 + 1);
+        if !(MIN_STAGING..=most).contains(&self.staging_bytes) {
+            let (bytes, least, most) = (Bytes(self.staging_bytes), Bytes(MIN_STAGING), Bytes(most));
+            return Err(Error::usage(format!(
+                "{STAGING} {bytes} is not between {least} and {most}"
+            )));
+        }
+        Ok(self.staging_bytes as usize)
+    }
+}

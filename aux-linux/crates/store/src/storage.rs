@@ -1,0 +1,186 @@
+//! Getting blocks onto a disk or down a pipe.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
+use rustix::io::{Errno, pwritev, writev};
+
+use super::staging::{ALIGNMENT, Block};
+
+/// The most blocks in one write.
+pub(super) const BATCH: usize = 16;
+/// How much [`Io::Auto`] sends through the page cache at the start, and whenever it falls behind.
+const CACHED_RUN: u64 = 64 << 20;
+const RESERVE_AHEAD: u64 = 16 << 20;
+const ASK_AGAIN: Duration = Duration::from_millis(50);
+
+/// Whether to stop waiting for a stream's reader, who has taken nothing for this long.
+pub type GivesUp = Box<dyn Fn(Duration) -> bool + Send>;
+
+/// Whether a file is written through the page cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Io {
+    // The cache absorbs a burst that the disk cannot, but a long trace would only flood it.
+    #[default]
+    Auto,
+    Direct,
+    Buffered,
+}
+
+pub(super) struct Storage {
+    file: File,
+    /// Whether it is a regular file, which we may reserve room in and rewrite.
+    seekable: bool,
+    /// The offset of the next byte.
+    pub offset: u64,
+    io: Io,
+    cached_until: u64,
+    is_direct: bool,
+    reserved: u64,
+    gives_up: GivesUp,
+}
+
+impl Storage {
+    pub fn new(file: File, seekable: bool, io: Io, gives_up: GivesUp) -> Self {
+        let io = if seekable { io } else { Io::Buffered };
+        Self {
+            file,
+            seekable,
+            offset: 0,
+            io,
+            cached_until: CACHED_RUN,
+            is_direct: false,
+            reserved: 0,
+            gives_up,
+        }
+    }
+
+    /// Makes sure that the disk has room for `bytes` more, where its file system can promise that.
+    pub fn reserve(&mut self, bytes: u64) -> io::Result<()> {
+        let needed = self.offset + bytes;
+        if !self.seekable || needed <= self.reserved {
+            return Ok(());
+        }
+        // In small steps: tmpfs allocates every page, and a long call makes the scheduler delay the drain.
+        let ahead = needed + (needed / 64).min(RESERVE_AHEAD);
+        let reserve = |end: u64| {
+            fallocate(
+                &self.file,
+                FallocateFlags::KEEP_SIZE,
+                self.reserved,
+                end - self.reserved,
+            )
+            .map(|()| end)
+        };
+        self.reserved = match reserve(ahead).or_else(|_| reserve(needed)) {
+            Ok(end) => end,
+            Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => return Err(errno.into()),
+            Err(_) => u64::MAX,
+        };
+        Ok(())
+    }
+
+    /// Writes consecutive blocks. `offset` says how far it got.
+    pub fn write_blocks(&mut self, blocks: &[Block], is_behind: bool) -> io::Result<()> {
+        if is_behind {
+            self.cached_until = self.offset + CACHED_RUN;
+        }
+        let direct =
+            self.io == Io::Direct || self.io == Io::Auto && self.offset >= self.cached_until;
+        let mut run = [IoSlice::new(&[]); BATCH];
+        let mut count = 0;
+        for block in blocks {
+            let bytes = block.bytes();
+            // Only a checkpoint leaves ragged edges, and they go through the cache.
+            let (head, tail) = match direct {
+                true => (
+                    block.offset.wrapping_neg() as usize % ALIGNMENT,
+                    (block.offset as usize).wrapping_add(bytes.len()) % ALIGNMENT,
+                ),
+                false => (0, 0),
+            };
+            let (head, rest) = bytes.split_at(head.min(bytes.len()));
+            let (middle, tail) = rest.split_at(rest.len().saturating_sub(tail));
+            if !head.is_empty() {
+                self.write(&mut run[..std::mem::take(&mut count)], direct)?;
+                self.write_cached(head)?;
+            }
+            run[count] = IoSlice::new(middle);
+            count += 1;
+            if !tail.is_empty() {
+                self.write(&mut run[..std::mem::take(&mut count)], direct)?;
+                self.write_cached(tail)?;
+            }
+        }
+        self.write(&mut run[..count], direct)
+    }
+
+    pub fn write_cached(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write(&mut [IoSlice::new(bytes)], false)
+    }
+
+    fn write(&mut self, mut slices: &mut [IoSlice], direct: bool) -> io::Result<()> {
+        IoSlice::advance_slices(&mut slices, 0);
+        while !slices.is_empty() {
+            self.set_direct(direct && self.io != Io::Buffered);
+            let result = if self.seekable {
+                pwritev(&self.file, slices, self.offset)
+            } else {
+                writev(&self.file, slices)
+            };
+            match result {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
+                    self.offset += written as u64;
+                    IoSlice::advance_slices(&mut slices, written);
+                }
+                Err(Errno::INVAL) if self.is_direct => self.io = Io::Buffered,
+                Err(Errno::AGAIN) => self.await_reader()?,
+                Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn await_reader(&self) -> io::Result<()> {
+        let (since, look_again) = (Instant::now(), ASK_AGAIN.try_into().ok());
+        loop {
+            if (self.gives_up)(since.elapsed()) {
+                return Err(io::Error::other("a signal ended the wait for its reader"));
+            }
+            if poll(
+                &mut [PollFd::new(&self.file, PollFlags::OUT)],
+                look_again.as_ref(),
+            ) == Ok(1)
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    fn set_direct(&mut self, direct: bool) {
+        if direct != self.is_direct {
+            match fcntl_setfl(
+                &self.file,
+                if direct {
+                    OFlags::DIRECT
+                } else {
+                    OFlags::empty()
+                },
+            ) {
+                Ok(()) => self.is_direct = direct,
+                Err(_) => self.io = Io::Buffered,
+            }
+        }
+    }
+
+    /// The file, ready for writes of any size and place.
+    pub fn plain_file(&mut self) -> &File {
+        self.set_direct(false);
+        &self.file
+    }
+}

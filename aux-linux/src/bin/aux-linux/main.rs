@@ -1,0 +1,103 @@
+//! The command line: arguments in, words out. One module for each command.
+
+mod doctor;
+mod flags;
+mod gaps;
+#[cfg(feature = "manuals")]
+mod manuals;
+mod output;
+mod plan;
+#[cfg(feature = "desk")]
+mod read;
+mod record;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{Parser, Subcommand};
+
+use self::output::say;
+use aux_linux::ErrorKind;
+
+/// Trace was lost, and `--strict` was given.
+const EXIT_LOSS: u8 = 123;
+/// We failed, as against the command that we ran.
+const EXIT_FAILURE: u8 = 125;
+
+const EXAMPLES: &str = "\
+Examples:
+  aux-linux doctor              can this machine trace?
+  aux-linux record -- ls        then decode with `perf script`
+  aux-linux plan -m 4M,8M       will these rings map?";
+
+/// Record hardware trace (Intel PT, Arm CoreSight and SPE) into files that perf decodes.
+#[derive(Parser)]
+#[command(name = "aux-linux", version, args_override_self = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(Box<record::Args>),
+    Plan(plan::Args),
+    Doctor(doctor::Args),
+    #[cfg(feature = "desk")]
+    #[command(flatten)]
+    Read(read::Command),
+    #[cfg(feature = "manuals")]
+    #[command(flatten)]
+    Manuals(manuals::Command),
+}
+
+fn main() -> ExitCode {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    record::attach_snapshot_value(&mut arguments, a_flag_may_follow);
+    let outcome = match parse(&arguments) {
+        Command::Record(args) => record::run(&args),
+        Command::Plan(args) => plan::run(args),
+        Command::Doctor(args) => doctor::run(&args),
+        #[cfg(feature = "desk")]
+        Command::Read(command) => read::run(command),
+        #[cfg(feature = "manuals")]
+        Command::Manuals(command) => manuals::run(command),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say(&flags::worded(error.message()));
+        match error.kind() {
+            ErrorKind::Usage => 2,
+            ErrorKind::CommandNotRunnable => 126,
+            ErrorKind::CommandNotFound => 127,
+            _ => EXIT_FAILURE,
+        }
+    }))
+}
+
+/// Exits if the arguments are wrong, or ask for help.
+fn parse(arguments: &[OsString]) -> Command {
+    let mut error = match Cli::try_parse_from(arguments) {
+        Ok(cli) => return cli.command,
+        Err(error) => error,
+    };
+    if error.kind() == clap::error::ErrorKind::UnknownArgument
+        && arguments.get(1).is_some_and(|command| command == "record")
+    {
+        // clap's own tip would make the flag a command to run.
+        let tip =
+            "not every flag of perf is supported; `aux-linux record --help` lists those that are";
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
+    }
+    error.exit()
+}
+
+/// Whether the word after `before` is read as a flag of `record`, and not as part of the command.
+fn a_flag_may_follow(before: &[OsString]) -> bool {
+    let parsed = Cli::try_parse_from(before).map(|cli| cli.command);
+    matches!(parsed, Ok(Command::Record(args)) if !args.has_command())
+        && before.last().is_some_and(|last| last != "--")
+}

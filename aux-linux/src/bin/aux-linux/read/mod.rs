@@ -1,0 +1,51 @@
+//! The commands that read a recording.
+
+mod extract;
+mod inspect;
+mod kcore;
+mod repair;
+
+use std::fs::{File, Metadata};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use aux_base::Context;
+use aux_linux::{Error, Result};
+use aux_perfdata::read::{Input, Reader};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    Inspect(inspect::Args),
+    Extract(extract::Args),
+    Repair(repair::Args),
+}
+
+pub(super) fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Inspect(args) => inspect::run(args),
+        Command::Extract(args) => extract::run(args),
+        Command::Repair(args) => repair::run(args),
+    }
+}
+
+/// Opens a file, standard input for `-`, or the folder that `perf record --kcore` makes.
+fn open(path: &Path) -> Result<(Reader<'static>, Metadata)> {
+    let file = if path == Path::new("-") {
+        if io::stdin().is_terminal() {
+            return Err(Error::usage(
+                "standard input is a terminal: pipe a recording to it",
+            ));
+        }
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else if let Some(recording) = kcore::recording_in(path) {
+        File::open(recording)
+    } else if path.is_dir() {
+        Err(io::ErrorKind::IsADirectory.into())
+    } else {
+        File::open(path)
+    };
+    let file = file.context(format_args!("open {path:?}"))?;
+    let metadata = file.metadata().context(format_args!("examine {path:?}"))?;
+    Ok((Reader::open(Input::from_file(file)?)?, metadata))
+}

@@ -1,0 +1,113 @@
+//! The summary of a recording: what was kept, what was lost, and what would have prevented it.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use aux_core::GapKind;
+
+use super::Args;
+use crate::gaps::describe;
+use aux_base::Bytes;
+use aux_base::counted;
+use aux_linux::{Hardware, Summary, Target};
+
+pub(super) fn summary(summary: &Summary, args: &Args) -> String {
+    let hardware = summary.hardware();
+    if summary.was_dropped() && args.snapshot_on_failure {
+        return match hardware.and_then(|hardware| hardware.snapshots) {
+            Some(1..) => "no snapshot held any trace, so no file was kept".into(),
+            _ => "no snapshot was taken, so no file was kept".into(),
+        };
+    }
+    // The path as it was typed, unless the file has another name.
+    let asked = &args.output;
+    let is_asked = |path: &&Path| {
+        std::fs::canonicalize(asked)
+            .is_ok_and(|asked| std::fs::canonicalize(path).is_ok_and(|path| path == asked))
+    };
+    let mut text = format!(
+        "{}: {} of {} trace in {}, {}",
+        match summary.path().filter(|path| !is_asked(path)) {
+            _ if summary.was_dropped() => format!("{asked:?} is left as it was"),
+            other => format!("{:?}", other.unwrap_or(asked)),
+        },
+        Bytes(summary.trace_bytes()),
+        summary.event().escape_debug(),
+        counted(summary.chunks(), "chunk"),
+        match summary.losses() {
+            0 => "no ring loss".into(),
+            losses => counted(losses, "loss"),
+        }
+    );
+    let mut line = |line: &str| _ = write!(text, "\n  {line}");
+    if let Some(snapshots) = hardware.and_then(|hardware| hardware.snapshots) {
+        line(&counted(snapshots, "snapshot"));
+    }
+    if let Some((held, _)) = hardware.and_then(|hardware| hardware.held) {
+        line(&format!(
+            "the command was held for {} of {} ms",
+            held.as_millis(),
+            summary.duration().as_millis()
+        ));
+    }
+    for &kind in GapKind::ALL.iter().filter(|kind| summary.count(**kind) > 0) {
+        line(&describe(kind, summary.count(kind), summary.amount(kind)));
+    }
+    for remedy in hardware
+        .map(|hardware| remedies(summary, hardware, args))
+        .unwrap_or_default()
+    {
+        line(&remedy);
+    }
+    if let Some(limit) = args.max_size.filter(|_| summary.size_limit_reached()) {
+        line(&format!("stopped at the size limit of {}", Bytes(limit)));
+    }
+    text
+}
+
+fn remedies(summary: &Summary, hardware: &Hardware, args: &Args) -> Vec<String> {
+    let larger = |bytes: usize| format!("{}K", bytes as u64 * 4 / 1024);
+    let mut flags = Vec::new();
+    let overflowed = summary.count(GapKind::Truncated) + summary.count(GapKind::RingFull) > 0
+        && summary.chunks() > 0;
+    if overflowed && hardware.staging_filled {
+        flags.push(format!(
+            "--staging {} or faster storage",
+            larger(args.staging as usize)
+        ));
+    } else if let Some(sink) = hardware.small_sink.filter(|_| overflowed) {
+        flags.push(format!(
+            "a sink larger than this one's {}, as with cs_etm/@tmc_etr0/, or an address filter",
+            Bytes(sink)
+        ));
+    } else if overflowed {
+        flags.push(format!("a larger ring, -m,{}", larger(hardware.aux_bytes)));
+        if hardware.driver.needs_flush() && args.flush_interval.is_some() {
+            flags.push("a shorter --flush-interval".into());
+        } else if hardware.watermark_bytes as usize > hardware.aux_bytes / 4 {
+            flags.push("--watermark 1/4".into());
+        } else if !hardware.real_time {
+            flags.push("real-time priority (run as root, or raise `ulimit -r`)".into());
+        }
+    }
+    if summary.count(GapKind::LostRecords) > 0 {
+        flags.push(format!(
+            "a larger data ring, -m {}",
+            larger(hardware.data_bytes)
+        ));
+    }
+    if summary.count(GapKind::Forgotten) > 0 {
+        let staging = args.staging as usize;
+        flags.push(format!("a longer history, --staging {}", larger(staging)));
+    }
+    if (overflowed || summary.count(GapKind::FlushPause) + summary.count(GapKind::SinkRace) > 0)
+        && !args.lossless
+        && matches!(args.target(), Ok(Target::Command))
+    {
+        flags.push("--lossless".into());
+    }
+    flags
+        .into_iter()
+        .map(|flag| format!("to lose less: {flag}"))
+        .collect()
+}

@@ -1,0 +1,321 @@
+//! Opening every event and mapping every ring.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use aux_base::mention::{CPUS, RING_SIZES};
+use aux_base::{Bytes, Context};
+use aux_core::AttrFlags;
+use aux_drain::{Events, Reopened};
+use aux_perfdata::sink::Queue;
+use rustix::io::Errno;
+use rustix::param::page_size;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{Capture, Opened, PairEvents, Request, Subjects};
+use crate::plan::Plan;
+use crate::sys::event::Event;
+use crate::sys::mapping::{AuxRing, MapError, Rings};
+use crate::{Error, ErrorKind, Result, cpus, host};
+
+/// How long to go on looking for threads that start while we attach, and the fewest looks.
+const ATTACH_TIME: Duration = Duration::from_millis(500);
+const ATTACH_ROUNDS: usize = 8;
+/// A thread that is being forked shows only in a later look, so one clean look is not enough.
+const CLEAN_ROUNDS: usize = 2;
+
+enum Refusal {
+    /// The locked-memory budget; smaller rings may do.
+    Memory,
+    /// The thread, or the CPU.
+    Gone,
+    Other(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Capture {
+    /// Opens the events on `subjects`, with the rings of `plan` or, if they were defaults, smaller ones.
+    pub fn open(request: &Request, plan: Plan, subjects: &Subjects) -> Result<Self> {
+        plan.map_with(|plan| {
+            let mut capture = Self {
+                request: request.clone(),
+                plan: plan.clone(),
+                is_fully_attached: false,
+                pairs: Vec::new(),
+                descriptor_limit: DescriptorLimit(None),
+            };
+            match capture.open_all(subjects) {
+                Ok(()) => Ok(Some(capture)),
+                Err(Refusal::Other(error)) => Err(error),
+                Err(Refusal::Memory | Refusal::Gone) => Ok(None),
+            }
+        })
+    }
+
+    fn open_all(&mut self, subjects: &Subjects) -> Result<(), Refusal> {
+        if self.request.per_cpu {
+            // perf's CoreSight decoder wants a ring's index to be its CPU.
+            let tid = subjects.threads().first().copied().unwrap_or(-1);
+            for (&cpu, &epoch) in subjects.online.iter().zip(&subjects.epochs) {
+                self.add_pair(
+                    Queue {
+                        index: cpu,
+                        cpu: Some(cpu),
+                        tid,
+                    },
+                    epoch,
+                );
+            }
+        }
+        self.is_fully_attached = self.attach(subjects)?;
+        self.open_on(0, None, false)?;
+        let awaits_cpu = self.request.has_cpu_wide_events();
+        self.pairs.retain(|pair| pair.rings.is_some() || awaits_cpu);
+        if !self.pairs.iter().any(PairEvents::has_trace) {
+            return Err(
+                Error::new(ErrorKind::Io, "the target exited before it could be traced").into(),
+            );
+        }
+        for pair in &mut self.pairs {
+            for opened in &pair.events {
+                self.request.templates[opened.template]
+                    .event
+                    .ids
+                    .push(opened.id);
+                (pair.first_ids).extend(opened.cpu_wide.then_some((opened.template, opened.id)));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_pair(&mut self, queue: Queue, epoch: Option<u64>) {
+        self.pairs.push(PairEvents {
+            queue,
+            rings: None,
+            events: Vec::new(),
+            id: 0,
+            first_ids: Vec::new(),
+            epoch,
+            lost_by_former_events: 0,
+        });
+    }
+
+    /// Opens the events that follow threads, until every thread has them, from us or from its
+    /// creator. False if threads went on coming and going too fast to be sure of that.
+    fn attach(&mut self, subjects: &Subjects) -> Result<bool, Refusal> {
+        let Request {
+            templates, per_cpu, ..
+        } = &self.request;
+        let (inherit, per_cpu) = (
+            templates[0].event.attr.flags.contains(AttrFlags::INHERIT),
+            *per_cpu,
+        );
+        let each = templates.len() * if per_cpu { subjects.online.len() } else { 1 };
+        let (mut seen, mut clean, mut deadline) = (BTreeSet::new(), 0, None);
+        for round in 0.. {
+            let mut threads = Vec::from_iter(subjects.threads());
+            self.descriptor_limit.allow(threads.len().max(1) * each);
+            if inherit {
+                // The youngest is the likeliest to start another and go.
+                threads.reverse();
+            }
+            clean += 1;
+            for tid in threads.into_iter().filter(|tid| seen.insert(*tid)) {
+                let first = if per_cpu { 0 } else { self.pairs.len() };
+                if !per_cpu {
+                    self.add_pair(
+                        Queue {
+                            index: first as u32,
+                            cpu: None,
+                            tid,
+                        },
+                        None,
+                    );
+                }
+                if !self.open_on(first, Some(tid), round > 0 && inherit)? {
+                    clean = 0;
+                }
+            }
+            let deadline = *deadline.get_or_insert(Instant::now() + ATTACH_TIME);
+            if clean == CLEAN_ROUNDS
+                || round >= ATTACH_ROUNDS && (!inherit || Instant::now() > deadline)
+            {
+                break;
+            }
+        }
+        Ok(clean == CLEAN_ROUNDS || !inherit)
+    }
+
+    /// Opens, on the pairs from `first` on, the events that follow `tid`, or with `None` the
+    /// CPU-wide ones. True if the thread turns out to have inherited them all.
+    fn open_on(
+        &mut self,
+        first: usize,
+        tid: Option<i32>,
+        may_have_inherited: bool,
+    ) -> Result<bool, Refusal> {
+        let mut inherited = may_have_inherited;
+        for index in first..self.pairs.len() {
+            match self.open_events(index, tid) {
+                // A new thread that holds the PMU already got our events from its creator.
+                Err(Refusal::Other(error))
+                    if may_have_inherited && error.kind() == ErrorKind::Busy => {}
+                Err(Refusal::Gone) => inherited = false,
+                Err(refusal) => return Err(refusal),
+                Ok(()) => inherited &= !self.pairs[index].has_trace(),
+            }
+        }
+        Ok(inherited)
+    }
+
+    fn open_events(&mut self, index: usize, tid: Option<i32>) -> Result<(), Refusal> {
+        for number in 0..self.request.templates.len() {
+            let (template, pair) = (&mut self.request.templates[number], &mut self.pairs[index]);
+            let (cpu, traces) = (pair.queue.cpu, template.traces.is_some());
+            let elsewhere =
+                (template.traces.as_ref().zip(cpu)).is_some_and(|(cpus, cpu)| !cpus.contains(&cpu));
+            // A thread's ring can serve only one trace PMU.
+            let second_pmu = cpu.is_none() && traces && pair.has_trace();
+            if template.cpu_wide != tid.is_none() || elsewhere || second_pmu {
+                continue;
+            }
+            let attr = &mut template.event.attr;
+            if traces {
+                attr.aux_watermark = self.plan.watermark_bytes();
+            }
+            let event = Event::open(attr, tid, cpu).map_err(|errno| match errno {
+                Errno::SRCH => Refusal::Gone,
+                Errno::NODEV if tid.is_none() && pair.has_lost_cpu() => Refusal::Gone,
+                _ => host::open_failed(errno, &template.event.name, attr, tid, cpu).into(),
+            })?;
+            if let Some(filter) = self.request.filter.as_ref().filter(|_| traces) {
+                (event.set_filter(filter))
+                    .context(format_args!("set the address filter {filter:?}"))?;
+            }
+            let opened = Opened {
+                id: event.id().context("read an event's id")?,
+                event,
+                template: number,
+                purpose: if traces {
+                    Events::Trace
+                } else {
+                    Events::Sideband
+                },
+                tracks_tasks: attr.flags.contains(AttrFlags::MMAP2),
+                cpu_wide: template.cpu_wide,
+            };
+            if let Some(owner) = pair.events.first() {
+                (opened.event.set_output(&owner.event)).context("share a ring between events")?;
+            } else {
+                if pair.id == 0 {
+                    pair.id = template.event.ids.first().copied().unwrap_or(opened.id);
+                }
+                self.pairs[index].rings = Some(self.map(&opened, cpu)?);
+            }
+            self.pairs[index].events.push(opened);
+        }
+        Ok(())
+    }
+
+    fn map(&self, owner: &Opened, cpu: Option<u32>) -> Result<Rings, Refusal> {
+        let (request, plan) = (&self.request, &self.plan);
+        let aux = (owner.purpose == Events::Trace).then(|| AuxRing {
+            bytes: plan.aux_bytes(),
+            tail_alignment: (!request.overwrite)
+                .then(|| request.driver.tail_alignment(page_size())),
+        });
+        let (ring, bytes, errno) = match Rings::map(&owner.event, plan.data_bytes(), aux) {
+            Ok(rings) => return Ok(rings),
+            Err(MapError::Data(Errno::PERM) | MapError::Aux(Errno::PERM)) => {
+                return Err(Refusal::Memory);
+            }
+            Err(MapError::Data(errno)) => ("data", plan.data_bytes(), errno),
+            Err(MapError::Aux(errno)) => ("AUX", plan.aux_bytes(), errno),
+        };
+        let place = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
+        let mut message = format!(
+            "cannot map the {ring} ring of {}{place}: {errno}",
+            Bytes(bytes as u64)
+        );
+        let traced = self.pairs.iter().filter(|pair| pair.has_trace());
+        let mapped = Vec::from_iter(traced.filter_map(|pair| pair.queue.cpu));
+        if !mapped.is_empty() {
+            message += &format!("\n  the same size mapped on CPU {}", cpus::List(&mapped));
+        }
+        if errno == Errno::NOMEM && ring == "AUX" && request.has_sinks {
+            message += &format!(
+                "\n  CoreSight says this when a CPU has no path to the sink or no trace id is left, as well as \
+                 when memory is short; choose another sink with @, fewer CPUs with {CPUS}, or a smaller {RING_SIZES}"
+            );
+        } else if errno == Errno::NOMEM {
+            message += &format!(
+                "\n  the kernel is short of memory, or of contiguous memory; try a smaller {RING_SIZES}"
+            );
+        }
+        Err(host::kernel_failure(ErrorKind::Io, message)
+            .caused_by(errno)
+            .into())
+    }
+
+    /// Replaces a pair's CPU-wide events, which died when their CPU went offline. The file goes on
+    /// knowing them by their first ids.
+    pub(super) fn reopen_cpu_wide(&mut self, index: usize) -> Reopened {
+        let pair = &mut self.pairs[index];
+        let has_new_rings = pair.events.first().is_none_or(|owner| owner.cpu_wide);
+        pair.rings.take_if(|_| has_new_rings);
+        let closed = pair.events.extract_if(.., |opened| opened.cpu_wide);
+        let lost = closed.filter_map(|opened| opened.event.counts().lost_records);
+        pair.lost_by_former_events += lost.sum::<u64>();
+
+        let epoch = pair.current_epoch();
+        let is_complete = self.open_events(index, None).is_ok();
+        let (pair, mut renamed) = (&mut self.pairs[index], Vec::new());
+        pair.epoch = epoch.filter(|_| is_complete);
+        for opened in pair.events.iter().filter(|opened| opened.cpu_wide) {
+            let first = (pair.first_ids.iter()).find(|(template, _)| *template == opened.template);
+            // A CPU that was away at the start borrows another's.
+            let borrowed = self.request.templates[opened.template].event.ids.first();
+            renamed.extend((first.map(|(_, id)| id).or(borrowed)).map(|known| (opened.id, *known)));
+        }
+        Reopened {
+            is_complete,
+            has_new_rings,
+            renamed,
+            id: pair.id,
+        }
+    }
+}
+
+/// The limit on descriptors from before we raised it, which is put back when this is dropped.
+pub(super) struct DescriptorLimit(Option<Rlimit>);
+
+impl DescriptorLimit {
+    /// Raises the soft limit to the hard one, unless `events` leave ample room for our other files.
+    fn allow(&mut self, events: usize) {
+        let limit = getrlimit(Resource::Nofile);
+        if limit
+            .current
+            .is_some_and(|limit| events as u64 + 32 > limit / 2)
+        {
+            self.0.get_or_insert(limit);
+            let _ = setrlimit(
+                Resource::Nofile,
+                Rlimit {
+                    current: limit.maximum,
+                    ..limit
+                },
+            );
+        }
+    }
+}
+
+impl Drop for DescriptorLimit {
+    fn drop(&mut self) {
+        let _ = self.0.map(|limit| setrlimit(Resource::Nofile, limit));
+    }
+}

@@ -1,0 +1,136 @@
+//! Whom to trace, and what perf must be told of those that are already running.
+
+use std::collections::BTreeSet;
+
+use aux_perfdata::procfs;
+use aux_perfdata::sideband::Sideband;
+
+use crate::host::Sysfs;
+use crate::{Error, Result, cpus};
+
+/// Whom to trace.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Target {
+    /// The command that the recorder starts.
+    #[default]
+    Command,
+    /// Running processes.
+    Processes(Vec<i32>),
+    /// Running threads.
+    Threads(Vec<i32>),
+    /// Everything on these CPUs, or on all.
+    Cpus(Option<Vec<u32>>),
+}
+
+impl Target {
+    pub(crate) fn is_cpu_wide(&self) -> bool {
+        matches!(self, Self::Cpus(_))
+    }
+
+    pub(crate) fn is_attached(&self) -> bool {
+        matches!(self, Self::Processes(_) | Self::Threads(_))
+    }
+}
+
+/// The threads or CPUs of a recording, checked against the machine.
+#[derive(Default)]
+pub(crate) struct Subjects {
+    target: Target,
+    /// The processes that the traced threads belong to at the start.
+    processes: BTreeSet<i32>,
+    pub online: Vec<u32>,
+    /// The [`Sysfs::online_epoch`] of each, from before any event was opened.
+    pub epochs: Vec<Option<u64>>,
+    /// The CPUs to trace on.
+    pub cpus: Vec<u32>,
+}
+
+impl Subjects {
+    pub fn calling_thread() -> Self {
+        Self {
+            target: Target::Threads(vec![0]),
+            ..Self::default()
+        }
+    }
+
+    pub fn resolve(target: &Target, sysfs: &Sysfs) -> Result<Self> {
+        let online = sysfs.online_cpus()?;
+        let (mut processes, mut cpus) = (BTreeSet::new(), online.clone());
+        match target {
+            Target::Processes(ids) | Target::Threads(ids) => {
+                for &id in ids {
+                    let absent = || Error::usage(format!("there is no process or thread {id}"));
+                    processes.insert(procfs::lineage(id).ok_or_else(absent)?.0);
+                }
+            }
+            Target::Cpus(Some(wanted)) => {
+                if let Some(cpu) = wanted.iter().find(|cpu| !online.contains(cpu)) {
+                    return Err(Error::usage(format!(
+                        "CPU {cpu} is not online; the choices are {}",
+                        cpus::List(&online)
+                    )));
+                }
+                cpus.clone_from(wanted);
+            }
+            Target::Command | Target::Cpus(None) => {}
+        }
+        Ok(Self {
+            target: target.clone(),
+            processes,
+            epochs: online.iter().map(|&cpu| sysfs.online_epoch(cpu)).collect(),
+            online,
+            cpus,
+        })
+    }
+
+    pub fn set_command(&mut self, pid: i32) {
+        if self.target == Target::Command {
+            self.processes.insert(pid);
+        }
+    }
+
+    /// The threads to open events on now; none for whole CPUs.
+    pub fn threads(&self) -> BTreeSet<i32> {
+        match &self.target {
+            Target::Threads(ids) => ids.iter().copied().collect(),
+            Target::Processes(_) => self
+                .processes
+                .iter()
+                .flat_map(|&pid| procfs::threads(pid))
+                .collect(),
+            Target::Command | Target::Cpus(_) => self.processes.clone(),
+        }
+    }
+
+    /// The processes that may be in the trace from the start.
+    pub fn processes(&self) -> BTreeSet<i32> {
+        match self.target {
+            Target::Cpus(_) => procfs::processes().into_iter().collect(),
+            _ => self.processes.clone(),
+        }
+    }
+
+    /// A note on the CPUs that are online now, and had no ring because they were not at the start.
+    pub fn latecomers(&self, sysfs: &Sysfs) -> Option<String> {
+        let mut late = sysfs.online_cpus().ok()?;
+        late.retain(|cpu| !self.online.contains(cpu));
+        let wanted = !late.is_empty() && !matches!(self.target, Target::Cpus(Some(_)));
+        let late = cpus::List(&late);
+        wanted.then(|| {
+            format!("CPU {late} was offline at the start, so what ran there is not in the trace")
+        })
+    }
+
+    /// Writes the records that the kernel would have, had we been there from the start.
+    pub fn describe(&self, records: &mut Sideband) {
+        for pid in self.processes() {
+            if self.target == Target::Command {
+                // Its exec will bring the rest.
+                records.comm(pid as u32, pid as u32, b"aux-linux-exec", false);
+            } else {
+                procfs::describe_process(records, pid);
+            }
+        }
+    }
+}

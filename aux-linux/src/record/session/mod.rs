@@ -1,0 +1,302 @@
+//! A recording from a trace PMU while it runs: it answers rings, signals, commands and timers.
+
+mod finish;
+mod holding;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use aux_base::mention::SNAPSHOTS;
+use aux_command::{Caught, Child, Group};
+use aux_drain::{Copier, Drain, FlushSchedule, Hold, Source};
+use aux_perfdata::sink::Sink;
+use aux_store::Store;
+
+use super::control::{Control, Request};
+use super::priority::Priority;
+use super::recording::{Notices, Session};
+use super::waiter::{Ready, Waiter};
+use super::{Command, Ending, Recorder, Summary};
+use crate::capture::{Capture, Subjects, Target};
+use crate::host::Gauge;
+use crate::pmu::Configured;
+use crate::{Error, Result};
+
+pub(super) struct HardwareSession {
+    pub priority: Priority,
+    pub waiter: Waiter,
+    /// Whether we did the waiting since the last poll, and not the caller.
+    pub has_waited: bool,
+    /// The pairs whose wakeups we do not hear while they wait for room in staging.
+    pub muted: Vec<usize>,
+    pub drain: Drain<Capture, Store>,
+    pub flushing: Option<(FlushSchedule, Vec<Gauge>)>,
+    pub holding: Option<(Hold, Group)>,
+    pub child: Option<Child>,
+    pub control: Option<Control>,
+    pub started: Instant,
+    /// How much of the recorder's schedule is done.
+    pub switches_made: usize,
+    pub ending: Option<Ending>,
+    pub notices: Notices,
+    pub recorder: Recorder,
+    pub configured: Configured,
+    pub subjects: Subjects,
+    /// Dropped last.
+    pub signals: Caught,
+}
+
+impl Session for HardwareSession {
+    fn poll(&mut self, now: Instant) -> Result<()> {
+        if !std::mem::take(&mut self.has_waited) {
+            self.waiter.wait(Duration::ZERO)?;
+            // A perf event tells of a wakeup once, and the caller's poll of our descriptor used that up.
+            for pair in 0..self.drain.source.pair_count() {
+                if self.has_unread(pair) {
+                    self.on_wakeup(pair, now)?;
+                }
+            }
+        }
+        while let Some(ready) = self.waiter.next() {
+            match ready {
+                Ready::Signals => self.on_signals(now)?,
+                Ready::Room => self.drain.service_backlog()?,
+                Ready::Control => self.on_control()?,
+                Ready::Exec => self.on_exec()?,
+                Ready::Pair(pair) => self.on_wakeup(pair, now)?,
+            }
+        }
+        self.on_timers(now)?;
+        self.unmute()?;
+        self.steer_hold();
+        if self.drain.copier.sink.must_stop() {
+            self.heed_endings();
+            self.ending.get_or_insert(Ending::Stopped);
+        }
+        self.drain.copier.sink.hand_over();
+        Ok(())
+    }
+
+    fn poll_at(&mut self) -> Instant {
+        let hold =
+            (self.holding.as_ref()).and_then(|(hold, _)| hold.poll_at(self.drain.is_pressed()));
+        let others = [self.next_flush(), self.next_switch(), hold];
+        others
+            .into_iter()
+            .flatten()
+            .fold(self.drain.poll_at(), Instant::min)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let timeout = self.poll_at().saturating_duration_since(Instant::now());
+        self.has_waited = true;
+        self.waiter.wait(timeout)
+    }
+
+    fn command(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Enable => self.drain.set_tracing(true)?,
+            Command::Disable => self.drain.set_tracing(false)?,
+            Command::Snapshot if self.drain.snapshotter.is_some() => self.drain.snapshot()?,
+            Command::Snapshot => {
+                (self.notices).tell(format!("a snapshot needs {SNAPSHOTS}, so none was taken"))
+            }
+            Command::Stop => self.ending = Some(Ending::Stopped),
+        }
+        Ok(())
+    }
+
+    fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    fn awaits_exec(&self) -> bool {
+        self.child
+            .as_ref()
+            .and_then(Child::exec_attempted)
+            .is_some()
+    }
+
+    fn copier(&self) -> &Copier<Store> {
+        &self.drain.copier
+    }
+
+    fn finish(self: Box<Self>, failure: Option<Error>) -> Result<Summary> {
+        self.conclude(failure)
+    }
+}
+
+impl AsFd for HardwareSession {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.waiter.as_fd()
+    }
+}
+
+impl HardwareSession {
+    /// Starts the tracing and the command.
+    pub fn begin(&mut self) -> Result<()> {
+        self.waiter.watch(&self.signals.others, Ready::Signals)?;
+        self.waiter.watch(&*self.signals.endings, Ready::Signals)?;
+        self.waiter.watch(&self.drain.copier.sink, Ready::Room)?;
+        match self.child.as_ref().and_then(Child::exec_attempted) {
+            Some(exec) => self.waiter.watch(exec, Ready::Exec)?,
+            None => self.watch_control()?,
+        }
+        (0..self.drain.source.pair_count()).try_for_each(|pair| self.watch_pair(pair))?;
+        if self.recorder.target != Target::Command && self.recorder.schedule.is_none() {
+            self.drain.set_tracing(true)?;
+        }
+        self.child.iter().try_for_each(Child::start)?;
+        self.drain.copier.sink.hand_over();
+        Ok(())
+    }
+
+    /// Not before the exec, which would undo a `disable`.
+    fn watch_control(&self) -> Result<()> {
+        (self.control.iter()).try_for_each(|control| self.waiter.watch(control, Ready::Control))
+    }
+
+    fn watch_pair(&self, pair: usize) -> Result<()> {
+        let waker = self.drain.source.waker(pair);
+        waker.map_or(Ok(()), |waker| self.waiter.watch(waker, Ready::Pair(pair)))
+    }
+
+    fn has_unread(&mut self, pair: usize) -> bool {
+        let ends = self.drain.source.ends(pair).into_iter();
+        let mut rings = ends.flat_map(|ends| [Some(ends.data), ends.aux]).flatten();
+        rings.any(|ring| !ring.grant().is_ok_and(|grant| grant.is_empty()))
+    }
+
+    fn on_wakeup(&mut self, pair: usize, now: Instant) -> Result<()> {
+        self.drain.service(pair)?;
+        self.hold_woken(pair, now);
+        // A start on a full ring wakes us. If we then took the task's CPU, it would start again as
+        // we slept, and never get further. A task that the kernel holds makes no such start.
+        if self.drain.is_waiting(pair)
+            && !self.kernel_holds_all()
+            && (self.drain.source.waker(pair)).is_some_and(|waker| self.waiter.forget(waker))
+        {
+            self.muted.push(pair);
+        }
+        Ok(())
+    }
+
+    fn unmute(&mut self) -> Result<()> {
+        while let Some(at) = (self.muted.iter()).position(|&pair| !self.drain.is_waiting(pair)) {
+            let pair = self.muted.swap_remove(at);
+            self.watch_pair(pair)?;
+        }
+        Ok(())
+    }
+
+    fn on_exec(&mut self) -> Result<()> {
+        self.child.iter_mut().try_for_each(Child::confirm_exec)?;
+        if self.recorder.traces_from_exec() {
+            self.drain.follow_exec()?;
+        }
+        self.watch_control()
+    }
+
+    /// Takes them all, so that a request for a snapshot is met even if one to end came with it.
+    fn on_signals(&mut self, now: Instant) -> Result<()> {
+        self.heed_endings();
+        while let Some(received) = self.signals.others.next() {
+            match received.signal {
+                libc::SIGCHLD => self.check_child(now),
+                libc::SIGUSR2 => self.command(Command::Snapshot)?,
+                libc::SIGPIPE | libc::SIGXFSZ => {}
+                _ => (self.holding.iter()).for_each(|(_, group)| group.pass_on(received)),
+            }
+        }
+        Ok(())
+    }
+
+    fn heed_endings(&mut self) {
+        if let Some(request) = self.signals.endings.request() {
+            self.ending = Some(Ending::Signal(request.first.signal));
+        }
+    }
+
+    fn check_child(&mut self, now: Instant) {
+        if let Some(signal) = self.child.as_mut().and_then(Child::check) {
+            self.hold_saw_stop(signal, now);
+        }
+        if self.child.as_ref().is_some_and(Child::has_ended) {
+            (self.holding.iter()).for_each(|(_, group)| group.take_terminal_back());
+            self.ending.get_or_insert(Ending::Finished);
+        }
+    }
+
+    fn on_control(&mut self) -> Result<()> {
+        if let Some(control) = &mut self.control
+            && !control.receive()
+        {
+            self.waiter.forget(&*control);
+        }
+        while let Some(request) = self.control.as_mut().and_then(Control::next) {
+            match request {
+                Request::Do(command) => self.command(command)?,
+                Request::Ping => {}
+                Request::Unknown(text) => self.notices.tell(format!(
+                    "unknown control command {text:?}; the choices are enable, disable, snapshot, stop and ping"
+                )),
+            }
+            self.control.iter().for_each(Control::acknowledge);
+        }
+        Ok(())
+    }
+
+    fn next_switch(&self) -> Option<Instant> {
+        Some(self.started + *self.recorder.schedule.as_ref()?.get(self.switches_made)?)
+    }
+
+    fn next_flush(&self) -> Option<Instant> {
+        self.flushing
+            .as_ref()?
+            .0
+            .due
+            .filter(|_| self.drain.is_tracing())
+    }
+
+    fn on_timers(&mut self, now: Instant) -> Result<()> {
+        if self.next_switch().is_some_and(|due| now >= due) {
+            self.switches_made += 1;
+            self.command([Command::Disable, Command::Enable][self.switches_made % 2])?;
+        }
+        if self.next_flush().is_some_and(|due| now >= due) {
+            self.flush_shared_sink()?;
+        }
+        let ticks = self.drain.is_tick_due(now);
+        if ticks {
+            // The writer may have read the signal first.
+            self.heed_endings();
+            self.check_child(now);
+            // This swallows wakeups, so it must come before the tick's sweep.
+            if self.recorder.target.is_attached() && self.drain.source.tasks_have_exited() {
+                self.ending.get_or_insert(Ending::Finished);
+            }
+        }
+        for pair in self.drain.poll(now)? {
+            self.watch_pair(pair)?;
+        }
+        if ticks {
+            self.hold_tick();
+            self.priority.review();
+        }
+        Ok(())
+    }
+
+    /// Flushing is work that takes its own time, so it reads the clock.
+    fn flush_shared_sink(&mut self) -> Result<()> {
+        self.drain.sweep()?;
+        let drained = self.drain.copier.sink.trace_bytes();
+        let is_needed = self.flushing.as_mut().is_some_and(|(schedule, gauges)| {
+            schedule.is_needed(gauges.iter().map(Gauge::level), drained, Instant::now())
+        });
+        if is_needed && !self.flush_by_holding()? {
+            self.drain.flush_shared_sink()?;
+        }
+        (self.flushing.iter_mut()).for_each(|(schedule, _)| schedule.rest(Instant::now()));
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! One `epoll` for all that a recording waits for.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use aux_base::Context;
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
+
+use crate::Result;
+
+/// What can be ready.
+#[derive(Clone, Copy)]
+pub(super) enum Ready {
+    Signals,
+    /// The store has made room.
+    Room,
+    Control,
+    Exec,
+    Pair(usize),
+}
+
+const OTHERS: [Ready; 4] = [Ready::Signals, Ready::Room, Ready::Control, Ready::Exec];
+
+pub(super) struct Waiter {
+    epoll: OwnedFd,
+    /// What the last wait found, latest first.
+    found: Vec<epoll::Event>,
+}
+
+impl Waiter {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).context("make an epoll")?,
+            found: Vec::with_capacity(64),
+        })
+    }
+
+    pub fn watch(&self, fd: impl AsFd, what: Ready) -> Result<()> {
+        let (token, mode) = match what {
+            Ready::Signals => (0, EventFlags::empty()),
+            Ready::Room => (1, EventFlags::ET),
+            Ready::Control => (2, EventFlags::empty()),
+            Ready::Exec => (3, EventFlags::ONESHOT),
+            // An event whose task has exited is always ready, yet still passes on its ring's wakeups.
+            Ready::Pair(pair) => (OTHERS.len() + pair, EventFlags::ET),
+        };
+        match epoll::add(
+            &self.epoll,
+            fd,
+            EventData::new_u64(token as u64),
+            EventFlags::IN | mode,
+        ) {
+            Err(Errno::EXIST) => Ok(()),
+            added => added.context("wait on a descriptor"),
+        }
+    }
+
+    /// False if it was not being watched.
+    pub fn forget(&self, fd: impl AsFd) -> bool {
+        epoll::delete(&self.epoll, fd).is_ok()
+    }
+
+    /// Does nothing while an earlier wait's findings are left.
+    pub fn wait(&mut self, timeout: Duration) -> Result<()> {
+        if self.found.is_empty() {
+            match epoll::wait(
+                &self.epoll,
+                spare_capacity(&mut self.found),
+                timeout.try_into().ok().as_ref(),
+            ) {
+                Ok(_) | Err(Errno::INTR) => self.found.reverse(),
+                Err(errno) => return Err(errno).context("wait for trace"),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn next(&mut self) -> Option<Ready> {
+        let token = self.found.pop()?.data.u64() as usize;
+        Some(
+            OTHERS
+                .get(token)
+                .copied()
+                .unwrap_or_else(|| Ready::Pair(token - OTHERS.len())),
+        )
+    }
+}
+
+impl AsFd for Waiter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}

@@ -1,5 +1,0 @@
-//! What the cross-crate tests and the benchmarks share.
-
-pub mod host;
-pub mod lab;
-pub mod synthetic;

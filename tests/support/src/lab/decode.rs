@@ -1,0 +1,201 @@
+//! Stock perf on the host, as the judge of a recording.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use super::blocks::Format;
+use super::{AuxRecord, Output, Recording, machine};
+use crate::host;
+
+/// A release of perf on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Perf {
+    /// Debian 12's, which is 6.1.
+    Old,
+    /// Debian's newest.
+    Newest,
+}
+
+impl Perf {
+    /// Both.
+    pub const ALL: [Self; 2] = [Self::Old, Self::Newest];
+
+    /// A command line for it.
+    pub fn command(self) -> Command {
+        let mut perf = match self {
+            Self::Old => Command::new("perf"),
+            Self::Newest => Command::new(machine::tools().join("perf")),
+        };
+        perf.env("DEBUGINFOD_URLS", "");
+        perf
+    }
+}
+
+/// One address that the decoder found.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    /// The name of the thread.
+    pub comm: String,
+    /// Its id.
+    pub tid: i32,
+    /// The function that holds the address, or `[unknown]`.
+    pub symbol: String,
+}
+
+impl Recording {
+    /// Runs `perf ARGUMENTS` on this file, where the first is `script`, `report` or `buildid-list`.
+    /// The newest perf's `report -D` exits 0 on a file that it refuses.
+    pub fn run_perf(&self, perf: Perf, arguments: &str) -> Output {
+        let mut command = perf.command();
+        command.arg("--buildid-dir").arg(self.cache.path());
+        command
+            .args(arguments.split(' '))
+            .arg("-i")
+            .arg(self.path());
+        if let Some(root) = self.root.as_ref().filter(|_| arguments != "buildid-list") {
+            command.arg("--symfs").arg(root);
+        }
+        let output = command.output().expect("running perf");
+        Output {
+            command: format!("{perf:?} perf {arguments}"),
+            status: output
+                .status
+                .code()
+                .unwrap_or_else(|| 128 + output.status.signal().unwrap()),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+
+    /// What the old perf prints for `arguments`, which must succeed.
+    #[track_caller]
+    pub fn perf(&self, arguments: &str) -> String {
+        self.run_perf(Perf::Old, arguments).ok().stdout
+    }
+
+    #[track_caller]
+    fn script(&self, perf: Perf) -> Output {
+        // SPE's samples are of memory accesses, and the others' of branches.
+        let kind = match self.format() {
+            Format::Spe => 'M',
+            _ => 'b',
+        };
+        let arguments = format!("script --itrace={kind}e -F comm,tid,ip,sym");
+        self.run_perf(perf, &arguments).ok()
+    }
+
+    /// What `perf` says on standard error as it decodes the trace.
+    #[track_caller]
+    pub fn warnings(&self, perf: Perf) -> String {
+        self.script(perf).stderr
+    }
+
+    pub(super) fn use_bundle(&mut self, tar: &[u8]) {
+        let archive = self.cache.path().join("bundle.tar");
+        std::fs::write(&archive, tar).unwrap();
+        host::stdout(
+            Command::new("tar")
+                .arg("xf")
+                .arg(archive)
+                .current_dir(self.cache.path()),
+        );
+        self.root = None;
+    }
+
+    /// The lines of perf's standard error that another way of writing the file could have spared.
+    fn avoidable(&self, warnings: &str) -> Vec<String> {
+        let mut unavoidable = vec![
+            "Warning:",
+            // These are of the host's build of perf, and of hardware that names no task.
+            "unwind: target platform=arm64 is not supported",
+            "Arm SPE CONTEXT packets not found",
+            "Matching of TIDs to SPE events could be inaccurate",
+            // The host has no image of the guests' kernel, vDSO or recorder.
+            "CS ETM Trace: Missing DSO",
+            "              Enable CONFIG_PROC_KCORE",
+        ];
+        if self.aux_records.iter().any(AuxRecord::collided) {
+            // TRBE's driver flags each interrupt so, and we keep the kernel's records as they are.
+            unavoidable.push("AUX data detected collision");
+        }
+        if self.was_killed {
+            // Nothing but the features says how many CPUs the machine had.
+            unavoidable.push("WARNING: perf.data is missing HEADER_NRCPUS");
+        }
+        let images = [
+            " in [kernel.kallsyms]",
+            " in /tmp/perf-vdso",
+            " in /bin/aux-linux",
+        ];
+        let lacks_image = |line: &str| images.iter().any(|image| line.contains(image));
+        let is_known = |line: &str| unavoidable.iter().any(|known| line.starts_with(known));
+        let news = warnings
+            .lines()
+            .filter(|line| !line.is_empty() && !is_known(line) && !lacks_image(line));
+        news.map(String::from).collect()
+    }
+
+    /// The decoded addresses in order, and the decoder's errors and warnings.
+    #[track_caller]
+    pub fn decode(&self, perf: Perf) -> (Vec<Sample>, Vec<String>) {
+        let output = self.script(perf);
+        let text = output.stdout;
+        let (mut samples, mut errors) = (Vec::new(), self.avoidable(&output.stderr));
+        for line in text.lines() {
+            let words: Vec<&str> = line.split_whitespace().collect();
+            let tid = words.get(1).and_then(|word| word.parse().ok());
+            match (&words[..], tid) {
+                // A branch from nowhere, where trace starts.
+                ([_, _, "0", ..], Some(_)) => {}
+                ([comm, _, _, symbol, ..], Some(tid)) => samples.push(Sample {
+                    comm: comm.to_string(),
+                    tid,
+                    symbol: symbol.to_string(),
+                }),
+                _ => errors.push(line.to_string()),
+            }
+        }
+        (samples, errors)
+    }
+
+    /// Asserts that both perfs find each of `functions` and no error, and returns what the old one found.
+    #[track_caller]
+    pub fn assert_shows(&self, functions: &[&str]) -> Vec<Sample> {
+        let samples = self.assert_shows_in(Perf::Old, functions);
+        self.assert_shows_in(Perf::Newest, functions);
+        samples
+    }
+
+    /// The same for one perf.
+    #[track_caller]
+    pub fn assert_shows_in(&self, perf: Perf, functions: &[&str]) -> Vec<Sample> {
+        let (samples, errors) = self.decode(perf);
+        let first_errors = &errors[..errors.len().min(5)];
+        assert!(
+            errors.is_empty(),
+            "{perf:?} perf's errors: {first_errors:#?}"
+        );
+        assert_found(perf, &samples, functions);
+        samples
+    }
+
+    /// Asserts that both perfs find each of `functions` in a trace whose gaps they may complain of.
+    #[track_caller]
+    pub fn assert_shows_despite_gaps(&self, functions: &[&str]) {
+        for perf in Perf::ALL {
+            assert_found(perf, &self.decode(perf).0, functions);
+        }
+    }
+}
+
+#[track_caller]
+fn assert_found(perf: Perf, samples: &[Sample], functions: &[&str]) {
+    let found: BTreeSet<&str> = samples.iter().map(|s| s.symbol.as_str()).collect();
+    for function in functions {
+        assert!(
+            found.contains(function),
+            "{perf:?} perf has no {function} among {found:?}"
+        );
+    }
+}
