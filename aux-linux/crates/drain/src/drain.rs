@@ -366,6 +366,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
     /// Waits for the sink to take what is left in the stopped rings. Records that waited in a ring
     /// would leave the cross-check with half of the story.
     pub fn finish(&mut self, was_tracing: bool) -> Result<()> {
+        self.disable_stragglers()?;
         self.sweep()?;
         while !self.is_caught_up() {
             self.copier.sink.wait_for_room();

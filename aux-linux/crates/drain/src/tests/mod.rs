@@ -91,6 +91,21 @@ fn one_stale_reading_of_an_events_time_is_no_gap() {
     assert_eq!(machine.finish(), (vec![(1, time(2 * PAGE))], vec![]));
 }
 
+#[test]
+fn an_event_that_a_fork_kept_on_through_the_stop_gives_up_its_trace() {
+    let mut machine = Machine::new(IntelPt, None);
+    machine.run_promptly(PAGE);
+    let was_tracing = machine.drain.stop().unwrap();
+    let step = machine.drain.source.model.start();
+    machine.drain.source.follow(step);
+    machine.drain.source.run(1024);
+    machine.drain.finish(was_tracing).unwrap();
+    assert_eq!(
+        machine.drain.copier.sink.stretches(),
+        [(1, time(PAGE + 1024))]
+    );
+}
+
 /// Runs a task that makes trace eight times faster than storage takes it.
 fn outrun_storage(
     hardware: Hardware,
