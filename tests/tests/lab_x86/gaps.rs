@@ -67,7 +67,7 @@ fn a_recorder_that_is_preempted_in_mid_copy_restarts_a_broadwell() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn threads_that_each_start_the_next_are_caught_or_said_to_be_missing() {
-    let mut guest = COUNTED.guest("rate=500000");
+    let mut guest = TWO_CPUS.guest("rate=500000");
     let started = until("test -s ready");
     guest
         .user(&format!("relay 300 >ready 2>&1 & {started}"))

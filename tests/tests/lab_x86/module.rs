@@ -12,6 +12,12 @@ fn record(guest: &mut Guest, arguments: &str) -> Recording {
     guest.recording("perf.data")
 }
 
+/// On one CPU, perf then reads nothing until the command sleeps. Where PT stops depends on the tail.
+fn record_unread(guest: &mut Guest, arguments: &str) -> Recording {
+    guest.root(&format!("realtime {PERF} {arguments}")).ok();
+    guest.recording("perf.data")
+}
+
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn perf_records_and_decodes_every_block() {
@@ -38,7 +44,7 @@ fn perf_records_and_decodes_every_block() {
 fn a_stopped_reader_gets_one_ring_and_the_rest_is_counted() {
     let mut guest = COUNTED.guest("rate=20000000");
     let workload = "sh -c 'kill -STOP $PPID; spin 5; kill -CONT $PPID; sleep 0.01; spin 1'";
-    let recording = record(&mut guest, &format!("-m,8 -e intel_pt//u -- {workload}"));
+    let recording = record_unread(&mut guest, &format!("-m,8 -e intel_pt//u -- {workload}"));
     let cut = recording.aux_records.iter().find(|r| r.truncated());
     assert_eq!(cut.map(|r| r.position + r.size), Some(8 * 4096));
     assert!(recording.serials().assert_intact().pauses > 0);
@@ -54,13 +60,14 @@ fn a_stopped_reader_gets_one_ring_and_the_rest_is_counted() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn faults_can_be_forced() {
     let mut guest = COUNTED.guest("vmx_at=1000");
-    let line = "--per-thread -m,64K -e intel_pt//u -- spin 20";
-    let recording = record(&mut guest, line);
+    let line = "--per-thread -m,64K -e intel_pt//u -- spin 10";
+    let recording = record_unread(&mut guest, line);
     let first = recording.aux_records.iter().find(|r| r.flags != 0).unwrap();
     assert_eq!(first.flags & 4, 4, "{first:?} is not partial");
+    assert!(recording.trace_bytes() < 48 << 10);
 
     guest.load("burst_at=10000");
-    let recording = record(&mut guest, line);
+    let recording = record_unread(&mut guest, line);
     let cut = recording.aux_records.iter().find(|r| r.truncated());
     assert_eq!(cut.map(|r| r.position + r.size), Some(64 << 10));
 

@@ -91,15 +91,16 @@ fn killing_the_whole_job_kills_a_held_command_too() {
 fn a_pager_and_a_held_command_both_have_the_terminal() {
     let mut guest = TWO_CPUS.guest("rate=8000000");
     let record = "aux-linux record --lossless -m,32K -- sh -c";
-    let pager = "sh -c 'read line; read key </dev/tty; echo pager $line $key; cat'";
+    let pager = "sh -c 'echo $$ >pager; read line; read key </dev/tty; echo pager $line $key'";
+    // This shell never learns that a stopped pager went on, so the pager must end first.
+    let outlive = "until [ -s pager ]; do :; done; while [ -e /proc/$(cat pager) ]; do :; done";
     for (command, wanted) in [
         ("spin 20; echo text", "pager text one"),
         ("spin 20; read a; echo $a", "pager one two"),
     ] {
-        guest.put(
-            "script",
-            format!("set -m; {record} '{command}' | {pager}; echo status $?").as_bytes(),
-        );
+        let job = format!("{record} '{command}; {outlive}' | {pager}");
+        let script = format!("rm -f pager; set -m; {job}; echo status $?");
+        guest.put("script", script.as_bytes());
         let shown = guest.user("terminal 'one\ntwo\n' sh script").ok().stdout;
         assert!(
             shown.contains(wanted) && shown.contains("status 0"),
