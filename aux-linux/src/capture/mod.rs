@@ -141,13 +141,13 @@ impl Capture {
         self.following().all(Event::tasks_have_exited)
     }
 
-    /// Has the kernel stop the process `group` at each wakeup.
-    pub fn stop_at_wakeups(&self, group: i32) -> Result<()> {
-        let stop = |event: &Event| event.signal_on_wakeup(Owner::Group(group), libc::SIGSTOP);
+    /// Has the kernel send `signal` to the process `group` at each wakeup.
+    pub fn signal_at_wakeups(&self, group: i32, signal: i32) -> Result<()> {
+        let stop = |event: &Event| event.signal_on_wakeup(Owner::Group(group), signal);
         (self.following().try_for_each(stop)).context("have the kernel hold the command")
     }
 
-    pub fn stop_no_more(&self) {
+    pub fn signal_no_more(&self) {
         self.following()
             .for_each(|event| _ = event.signal_no_more());
     }

@@ -30,6 +30,7 @@ pub struct Recorder {
     pub(super) no_inherit: bool,
     pub(super) store: Settings,
     pub(super) lossless: bool,
+    pub(super) no_ptrace: bool,
     pub(super) priority: Option<u32>,
     pub(super) flush_interval: Option<Duration>,
     pub(super) snapshots: Option<Snapshots>,
@@ -151,7 +152,15 @@ impl Recorder {
         self
     }
 
+    /// Whether [`lossless`](Self::lossless) may use ptrace, as it does by default. Without it the
+    /// command can use a debugger or gain privilege, but its threads can lose trace.
+    pub fn ptrace(mut self, ptrace: bool) -> Self {
+        self.no_ptrace = !ptrace;
+        self
+    }
+
     /// The polling thread's real-time priority, or 0 for none. The default is 1 where that is allowed.
+    /// Unless it is 0, the thread that writes the file also lowers its own nice value if it may.
     pub fn priority(mut self, priority: Option<u32>) -> Self {
         self.priority = priority;
         self

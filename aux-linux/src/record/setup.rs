@@ -5,27 +5,26 @@ use std::time::Instant;
 
 use aux_base::Bytes;
 use aux_base::mention::*;
-use aux_command::{Caught, Child, Group, has_one_cpu};
+use aux_command::{Caught, Child, Group};
 use aux_core::AttrFlags;
 use aux_drain::{Drain, Events, FlushSchedule, Hold, Snapshotter, Source};
 use aux_perfdata::description::Description;
 use aux_perfdata::header::Circumstances;
 use aux_perfdata::procfs;
 use aux_perfdata::sideband::{Sideband, Trailer};
-use aux_store::Store;
 use aux_store::output::is_standard_output;
+use aux_store::{Settings, Store};
 
 use super::control::Control;
 use super::priority::Priority;
 use super::recording::{Notices, open_output};
-use super::session::HardwareSession;
+use super::session::{HardwareSession, THREADS_CAN_LOSE};
 use super::waiter::Waiter;
 use super::{Recorder, Snapshots};
 use crate::capture::{Capture, Manner, Request, Subjects, Target, kernel_can_hold, templates};
 use crate::host::{Gauge, Sysfs};
 use crate::plan::{Machine, Plan, RingSizes};
 use crate::pmu::{self, Configured, Scope, Switches, filter};
-use crate::sys::sched::without_preempting;
 use crate::{Error, ErrorKind, Result, Setting};
 
 pub(super) fn start(
@@ -47,7 +46,14 @@ pub(super) fn start(
     if let Some(child) = &mut child {
         subjects.set_command(child.pid.as_raw_pid());
         if recorder.lossless {
-            holding = Some(hold(child, &configured, &request, &subjects, &mut notices)?);
+            holding = Some(hold(
+                child,
+                &recorder,
+                &configured,
+                &request,
+                &subjects,
+                &mut notices,
+            )?);
         }
     }
     let capture = Capture::open(&request, plan, &subjects)?;
@@ -60,11 +66,10 @@ pub(super) fn start(
     let flushing = flushing(&recorder, &capture, &mut notices);
     require_time_conversion(&configured, &capture)?;
 
-    let (mut settings, one_cpu) = (recorder.store.clone(), !request.overwrite && has_one_cpu());
-    if one_cpu {
-        // The traced task is owed the time of each write, so write little and often.
-        settings.block_bytes = capture.plan.aux_bytes() / 16;
-    }
+    let settings = Settings {
+        favour_writer: recorder.priority != Some(0),
+        ..recorder.store.clone()
+    };
     let copier = open_output(
         settings,
         description(&configured, &capture, &subjects),
@@ -73,13 +78,7 @@ pub(super) fn start(
     let readers = capture.readers();
     let mut drain = Drain::new(capture, readers, copier, snapshotter);
     describe_running(&recorder, &subjects, &mut drain, &mut notices)?;
-    if let Some((_, group)) = holding.as_ref().filter(|(hold, _)| hold.by_kernel) {
-        drain.source.stop_at_wakeups(group.id.as_raw_pid())?;
-    }
     let priority = Priority::raise(recorder.priority)?;
-    if one_cpu && !priority.is_real_time() {
-        drain.copier.sink.share_cpu(without_preempting);
-    }
     let mut session = HardwareSession {
         priority,
         waiter: Waiter::new()?,
@@ -220,15 +219,22 @@ fn plan(
 /// Must come before the events are opened.
 fn hold(
     child: &mut Child,
+    recorder: &Recorder,
     configured: &Configured,
     request: &Request,
     subjects: &Subjects,
     notices: &mut Notices,
 ) -> Result<(Hold, Group)> {
-    let (group, hold) = (Group::around(child)?, Hold::new(kernel_can_hold()));
+    let (mut group, hold) = (Group::around(child)?, Hold::new(kernel_can_hold()));
     if !hold.by_kernel {
         notices.tell(format!(
             "this kernel cannot hold the command at each wakeup, so {LOSSLESS} is weaker: it covers slow storage, but not a recorder that is kept off the CPU"
+        ));
+    } else if !recorder.no_ptrace
+        && let Err(errno) = group.seize(child)
+    {
+        notices.tell(format!(
+            "{LOSSLESS} may not use ptrace here ({errno}), so {THREADS_CAN_LOSE}"
         ));
     }
     let inherits = request.templates[0]

@@ -18,10 +18,17 @@ pub(super) enum Ready {
     Room,
     Control,
     Exec,
+    Warden,
     Pair(usize),
 }
 
-const OTHERS: [Ready; 4] = [Ready::Signals, Ready::Room, Ready::Control, Ready::Exec];
+const OTHERS: [Ready; 5] = [
+    Ready::Signals,
+    Ready::Room,
+    Ready::Control,
+    Ready::Exec,
+    Ready::Warden,
+];
 
 pub(super) struct Waiter {
     epoll: OwnedFd,
@@ -43,6 +50,7 @@ impl Waiter {
             Ready::Room => (1, EventFlags::ET),
             Ready::Control => (2, EventFlags::empty()),
             Ready::Exec => (3, EventFlags::ONESHOT),
+            Ready::Warden => (4, EventFlags::empty()),
             // An event whose task has exited is always ready, yet still passes on its ring's wakeups.
             Ready::Pair(pair) => (OTHERS.len() + pair, EventFlags::ET),
         };

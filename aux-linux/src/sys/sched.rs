@@ -1,7 +1,6 @@
 //! Threads' scheduling classes.
 
 use rustix::io::{Errno, Result};
-use rustix::process::Pid;
 
 use super::checked;
 
@@ -84,27 +83,5 @@ impl Scheduling {
     fn set(mut self) -> Result<()> {
         // SAFETY: the kernel reads `size` bytes, which it set itself, and at most writes that field.
         checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw mut self, 0) }).map(drop)
-    }
-}
-
-/// Calls `wake`, with an ordinary `thread` made to wait for its turn if that wakes it.
-pub(crate) fn without_preempting(thread: Pid, wake: &dyn Fn()) {
-    let (thread, priority) = (thread.as_raw_pid(), 0_i32);
-    // SAFETY: the kernel only reads the priority. The thread keeps its slice and its nice value.
-    let set_class = |class: i32| unsafe {
-        libc::syscall(
-            libc::SYS_sched_setscheduler,
-            thread,
-            class,
-            &raw const priority,
-        )
-    };
-    // SAFETY: the call takes no memory.
-    let class = unsafe { libc::syscall(libc::SYS_sched_getscheduler, thread) };
-    let lowered =
-        class == libc::c_long::from(libc::SCHED_OTHER) && set_class(libc::SCHED_BATCH) == 0;
-    wake();
-    if lowered {
-        set_class(libc::SCHED_OTHER);
     }
 }

@@ -16,11 +16,9 @@
 #define WORKLOAD_MARK 0x1ab71e
 #endif
 
-/* 50,000 instructions. */
-INLINE void burn(void)
+/* Two instructions a turn. */
+INLINE void burn_turns(long turns)
 {
-	long turns = 25000;
-
 #ifdef __x86_64__
 	asm volatile("mov %1, %%r9; 1: dec %0; jnz 1b; xor %%r9, %%r9"
 		     : "+r"(turns) : "i"(WORKLOAD_MARK) : "r9", "cc");
@@ -28,6 +26,11 @@ INLINE void burn(void)
 	asm volatile("movz x5, %1; movk x5, %2, lsl 16; 1: subs %0, %0, 1; b.ne 1b; mov x5, 0"
 		     : "+r"(turns) : "i"(WORKLOAD_MARK & 0xffff), "i"(WORKLOAD_MARK >> 16) : "x5", "cc");
 #endif
+}
+
+INLINE void burn(void)
+{
+	burn_turns(25000);
 }
 
 /*

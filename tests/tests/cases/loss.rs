@@ -64,27 +64,21 @@ pub fn staging_rides_out_slow_storage(guest: &mut Guest) {
 
 /// With neighbours, slow storage, threads and children, and the least staging.
 pub fn lossless_mode_loses_nothing(guest: &mut Guest, ring: &str) {
-    // The kernel's stop reaches a thread only through its process's first one, or through a prompt drain.
-    // A busy host can hold up even a real-time drain, so there the ring must last longer.
-    let lasting = "1M --watermark 16K";
-    let rings = match guest.machine.1 {
-        Cpus::Counted => [ring, ring, lasting],
-        Cpus::One | Cpus::Two => ["128K --watermark 8K", "512K --watermark 16K", lasting],
+    // On a busy host, late ticks make the hardware write in bursts.
+    let ring = match guest.machine.1 {
+        Cpus::Counted => ring,
+        Cpus::One | Cpus::Two => "128K --watermark 8K",
     };
-    let cases = [
-        (User::Unprivileged, "parent 4"),
-        (User::Root, FAMILY),
-        (User::Unprivileged, FAMILY),
-    ];
-    for ((user, command), ring) in cases.into_iter().zip(rings) {
-        let flags = format!("--lossless --strict --staging 256K -m,{ring}");
+    let crowd = "sh -c 'threads 16 2; parent 4'";
+    for (flag, command) in [("--no-ptrace", "parent 4"), ("", FAMILY), ("", crowd)] {
+        let flags = format!("--lossless {flag} --strict --staging 256K -m,{ring}");
         for script in [
             format!("RECORD {flags} -- {command}"),
             beside_neighbours(&flags, command),
             to_slow_storage(&flags, command, 128, 40),
         ] {
             guest.load(flood(guest));
-            let recorded = Recorded::by(guest, user, &script);
+            let recorded = Recorded::by(guest, User::Unprivileged, &script);
             recorded.assert_lossless();
             assert!(recorded.number("held_ns") > 0 && recorded.report["held_by_kernel"] == true);
         }

@@ -3,6 +3,7 @@
 use aux_test_support::lab::User;
 
 use crate::cases::{Recorded, until};
+use crate::lossless::HOLDS;
 use crate::{COUNTED, TWO_CPUS};
 
 /// A shell loop that waits for `condition`, and fails if it takes more than `seconds`.
@@ -47,10 +48,9 @@ fn a_stalled_reader_keeps_neither_the_command_nor_the_recorder_from_ending() {
 fn no_child_that_leaves_the_group_stays_stopped() {
     let mut guest = TWO_CPUS.guest("rate=8000000");
     guest.timeout = std::time::Duration::from_secs(120);
-    for _ in 0..crate::extent(4, 20) {
-        guest
-            .user("aux-linux record --lossless -m,64K --watermark 4K -- leavers 200")
-            .ok();
+    for flags in HOLDS.repeat(crate::extent(2, 20)) {
+        let script = format!("aux-linux record {flags} -m,64K --watermark 4K -- leavers 200");
+        guest.user(&script).ok();
     }
 }
 

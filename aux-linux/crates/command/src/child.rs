@@ -18,6 +18,7 @@ use crate::Caught;
 use crate::sys::guardian::Guardian;
 use crate::sys::process::{Gate, fork_gated, group_of};
 use crate::sys::signal::{Inheritance, Received};
+use crate::sys::warden::Warden;
 use aux_base::Context;
 use aux_base::{Error, ErrorKind, Result};
 
@@ -67,11 +68,6 @@ impl Child {
             stdout_to_stderr,
         )
         .context("fork")?;
-        if has_one_cpu() {
-            // Let it reach the gate. Left runnable through our start-up, it would be owed
-            // that time, and take it ahead of the drain as tracing begins.
-            std::thread::sleep(std::time::Duration::from_micros(200));
-        }
         Ok(Self {
             pid,
             name,
@@ -92,6 +88,11 @@ impl Child {
         let guardian = guardian.context("start the guardian process")?;
         self.relay = Some(guardian.anchor);
         Ok(guardian)
+    }
+
+    /// Puts it and all that it starts under a warden. It must not have started.
+    pub(super) fn seize(&self) -> Result<Warden, Errno> {
+        Warden::start(self.pid, self.gate.as_ref().ok_or(Errno::ALREADY)?)
     }
 
     /// Keeps it and all that it starts on the last of `cpus` that it may use, and says which.
@@ -204,11 +205,6 @@ impl Drop for Child {
             let _ = waitpid(Some(self.pid), WaitOptions::empty());
         }
     }
-}
-
-/// Whether the calling thread, and so any that it starts, can run on only one CPU.
-pub fn has_one_cpu() -> bool {
-    sched_getaffinity(None).is_ok_and(|cpus| cpus.count() == 1)
 }
 
 fn environment(variable: Option<&str>) -> Vec<CString> {

@@ -1,11 +1,15 @@
 //! A process group of the command's own, which can be stopped and continued as one.
 
+use std::os::fd::{AsFd, BorrowedFd};
+
 use aux_base::Result;
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::sys::guardian::Guardian;
 use crate::sys::process::group_of;
 use crate::sys::signal::signal_thread;
+use crate::sys::warden::Warden;
 use crate::terminal::Terminal;
 use crate::{Child, Received};
 
@@ -14,6 +18,11 @@ pub struct Group {
     pub id: Pid,
     /// The first traced process found outside it.
     pub escaped: Option<u32>,
+    /// Without one, the group is held by SIGSTOP.
+    warden: Option<Warden>,
+    warden_waits: bool,
+    /// Whether job control has stopped it.
+    is_suspended: bool,
     terminal: Terminal,
     _guardian: Guardian,
 }
@@ -25,21 +34,65 @@ impl Group {
             id: child.pid,
             _guardian: child.guard()?,
             escaped: None,
+            warden: None,
+            warden_waits: false,
+            is_suspended: false,
             terminal: Terminal::share_with(child.pid),
         })
     }
 
+    /// Has every stop reach all threads at once, by ptrace. Must come as early as [`Self::around`].
+    pub fn seize(&mut self, child: &Child) -> Result<(), Errno> {
+        self.warden = Some(child.seize()?);
+        Ok(())
+    }
+
+    /// Readable when [`Self::hear_warden`] has news.
+    pub fn warden(&self) -> Option<BorrowedFd<'_>> {
+        self.warden.as_ref().map(Warden::as_fd)
+    }
+
+    /// Whether threads have newly stopped, to go on at the next [`Self::resume`].
+    /// `None` if the warden has died, which changes [`Self::stopping_signal`].
+    pub fn hear_warden(&mut self) -> Option<bool> {
+        let heard = self.warden.as_ref().map_or(Some(false), Warden::has_asked);
+        match heard {
+            Some(has_asked) => self.warden_waits |= has_asked,
+            None => self.dismiss_warden(),
+        }
+        heard
+    }
+
+    pub fn dismiss_warden(&mut self) {
+        self.warden = None;
+    }
+
+    pub fn stopping_signal(&self) -> Signal {
+        match self.warden {
+            Some(_) => Signal::CONT,
+            None => Signal::STOP,
+        }
+    }
+
     pub fn stop(&self) {
-        let _ = kill_process_group(self.id, Signal::STOP);
+        let _ = kill_process_group(self.id, self.stopping_signal());
     }
 
-    pub fn resume(&self) {
-        let _ = kill_process_group(self.id, Signal::CONT);
+    pub fn resume(&mut self) {
+        if std::mem::take(&mut self.is_suspended) || self.warden.is_none() {
+            let _ = kill_process_group(self.id, Signal::CONT);
+        }
+        if std::mem::take(&mut self.warden_waits) {
+            self.warden.iter().for_each(Warden::answer);
+        }
     }
 
-    /// The group's stop goes to each first thread, and the others run on until that one has had a CPU.
+    /// SIGSTOP goes to each first thread, and the others run on until that one has had a CPU.
     pub fn stop_thread(&mut self, pid: u32, tid: u32) {
-        if let Some(process) = self.check_member(pid).filter(|_| tid != pid) {
+        if let Some(process) = self.check_member(pid)
+            && tid != pid
+            && self.warden.is_none()
+        {
             signal_thread(process, tid, libc::SIGSTOP);
         }
     }
@@ -69,13 +122,15 @@ impl Group {
     }
 
     /// The command was stopped by job control. This returns when it may go on.
-    pub fn follow_job_control(&self, signal: i32) {
+    pub fn follow_job_control(&mut self, signal: i32) {
+        self.is_suspended = true;
         self.terminal.command_stopped(signal);
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
+        self.dismiss_warden();
         self.resume();
     }
 }

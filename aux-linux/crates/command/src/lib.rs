@@ -11,7 +11,7 @@ mod sys;
 mod terminal;
 
 pub use caught::Caught;
-pub use child::{Child, has_one_cpu};
+pub use child::Child;
 pub use endings::Endings;
 pub use group::Group;
 pub use sys::process::inherited;

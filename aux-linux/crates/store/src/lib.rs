@@ -34,7 +34,6 @@ use self::catalog::Catalog;
 use self::framer::{Framer, LAST_MARKS_ROOM};
 use self::output::{Kept, Output, Stream};
 pub use self::settings::Settings;
-pub use self::staging::QuietWake;
 use self::storage::Storage;
 pub use self::storage::{GivesUp, Io};
 use self::thread::Helper;
@@ -110,10 +109,10 @@ impl Store {
                 "{MAX_SIZE} {max} leaves no room for trace; give at least {least}"
             )));
         }
-        let blocks =
-            staging::reserve(staging_bytes - sideband_bytes, settings.block_bytes).context(
-                format_args!("reserve {} of staging", Bytes(settings.staging_bytes)),
-            )?;
+        let blocks = staging::reserve(staging_bytes - sideband_bytes).context(format_args!(
+            "reserve {} of staging",
+            Bytes(settings.staging_bytes)
+        ))?;
         if let Some(bundle) = &settings.bundle {
             let made = create_private_folder(&bundle.join(".build-id"));
             made.map_err(|cause| {
@@ -158,8 +157,14 @@ impl Store {
         };
         let (mut filling, emptying) =
             staging::split(blocks, start.len() as u64).context("make an eventfd")?;
-        let writer =
-            Helper::spawn("aux-writer", || writer.run(emptying)).context("start the writer")?;
+        let is_favoured = settings.favour_writer;
+        let write = move || {
+            if is_favoured {
+                thread::take_favour();
+            }
+            writer.run(emptying)
+        };
+        let writer = Helper::spawn("aux-writer", write).context("start the writer")?;
         filling.writer.0 = writer.thread();
         // Without this thread, the files are sought at the end.
         let seek =
@@ -181,11 +186,6 @@ impl Store {
             settings,
             description,
         })
-    }
-
-    /// Says that this thread is an ordinary one, with the same single CPU as the writer.
-    pub fn share_cpu(&mut self, wake: QuietWake) {
-        self.framer.staging.share_cpu(wake);
     }
 
     /// How much of staging awaits the writer.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use aux_base::mention::STAGING;
 use aux_base::{Bytes, Error, Result};
 
-use crate::{Io, staging};
+use crate::Io;
 
 const MIN_STAGING: u64 = 256 << 10;
 
@@ -13,11 +13,11 @@ const MIN_STAGING: u64 = 256 << 10;
 pub struct Settings {
     pub output: PathBuf,
     pub staging_bytes: u64,
-    /// The most that staging gathers before the writer gets it.
-    pub block_bytes: usize,
     pub max_bytes: Option<u64>,
     pub io: Io,
     pub sync: bool,
+    /// Whether the writer takes more than its share of a CPU, where that is allowed.
+    pub favour_writer: bool,
     pub build_ids: bool,
     pub bundle: Option<PathBuf>,
     /// Whether a file with no trace is kept, where it displaces nothing.
@@ -29,10 +29,10 @@ impl Default for Settings {
         Self {
             output: "perf.data".into(),
             staging_bytes: 8 << 20,
-            block_bytes: staging::LARGEST_BLOCK,
             max_bytes: None,
             io: Io::default(),
             sync: false,
+            favour_writer: false,
             build_ids: true,
             bundle: None,
             keep_if_empty: true,

@@ -42,7 +42,6 @@ impl Writer {
     pub fn run(mut self, mut staging: EmptyingEnd) -> Self {
         let (mut batch, mut is_published) = (Vec::with_capacity(BATCH), false);
         while staging.next_batch(&mut batch) {
-            staging.credit_drain();
             if self.failure.is_some() {
                 batch
                     .iter()

@@ -10,7 +10,10 @@ use aux_perfdata::sink::Sink;
 use super::HardwareSession;
 use crate::Result;
 
-fn carry_out(order: Option<Order>, group: &Group) {
+pub(in crate::record) const THREADS_CAN_LOSE: &str =
+    "each process is held through its first thread, and its other threads can lose trace";
+
+fn carry_out(order: Option<Order>, group: &mut Group) {
     match order {
         Some(Order::Stop) => group.stop(),
         Some(Order::Continue) => group.resume(),
@@ -39,6 +42,35 @@ impl HardwareSession {
                 "the driver's padding alone fills this ring, so holding the command at each \
                  wakeup gets nowhere; from here {LOSSLESS} covers only slow storage. Use a larger ring"
             ));
+        }
+    }
+
+    /// Has the kernel stop the command at each wakeup, if it is to.
+    pub(super) fn arm_hold(&self) -> Result<()> {
+        match self.holding.as_ref().filter(|(hold, _)| hold.by_kernel) {
+            Some((_, group)) => (self.drain.source)
+                .signal_at_wakeups(group.id.as_raw_pid(), group.stopping_signal().as_raw()),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn hear_warden(&mut self, now: Instant) -> Result<()> {
+        let Some((hold, group)) = &mut self.holding else {
+            return Ok(());
+        };
+        match group.hear_warden() {
+            Some(false) => Ok(()),
+            Some(true) => {
+                hold.stopped(now);
+                // Every wakeup that stopped them came before this.
+                self.drain.sweep()
+            }
+            None => {
+                (self.notices).tell(format!(
+                    "the process that held the command's threads was killed, so {THREADS_CAN_LOSE}"
+                ));
+                self.arm_hold()
+            }
         }
     }
 
@@ -72,7 +104,8 @@ impl HardwareSession {
     /// Lets the command go on, and has the kernel stop it no more.
     pub(super) fn release_hold(&mut self) {
         if let Some((hold, group)) = &mut self.holding {
-            self.drain.source.stop_no_more();
+            self.drain.source.signal_no_more();
+            group.dismiss_warden();
             carry_out(Some(hold.resume(Instant::now())), group);
         }
     }
@@ -90,6 +123,7 @@ impl HardwareSession {
         loop {
             std::thread::sleep(Duration::from_micros(100));
             self.check_child(started);
+            self.hear_warden(started)?;
             self.drain.sweep()?;
             let (flushed, waited) = (
                 self.drain.copier.sink.trace_bytes() != before,

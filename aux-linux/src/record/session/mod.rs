@@ -12,6 +12,7 @@ use aux_drain::{Copier, Drain, FlushSchedule, Hold, Source};
 use aux_perfdata::sink::Sink;
 use aux_store::Store;
 
+pub(super) use self::holding::THREADS_CAN_LOSE;
 use super::control::{Control, Request};
 use super::priority::Priority;
 use super::recording::{Notices, Session};
@@ -63,6 +64,7 @@ impl Session for HardwareSession {
                 Ready::Room => self.drain.service_backlog()?,
                 Ready::Control => self.on_control()?,
                 Ready::Exec => self.on_exec()?,
+                Ready::Warden => self.hear_warden(now)?,
                 Ready::Pair(pair) => self.on_wakeup(pair, now)?,
             }
         }
@@ -138,6 +140,10 @@ impl HardwareSession {
         self.waiter.watch(&self.signals.others, Ready::Signals)?;
         self.waiter.watch(&*self.signals.endings, Ready::Signals)?;
         self.waiter.watch(&self.drain.copier.sink, Ready::Room)?;
+        if let Some(warden) = self.holding.as_ref().and_then(|(_, group)| group.warden()) {
+            self.waiter.watch(warden, Ready::Warden)?;
+        }
+        self.arm_hold()?;
         match self.child.as_ref().and_then(Child::exec_attempted) {
             Some(exec) => self.waiter.watch(exec, Ready::Exec)?,
             None => self.watch_control()?,

@@ -21,7 +21,7 @@ use rustix::process::{
 };
 
 use super::checked;
-use super::process::{Gate, close_copy, fork, group_of};
+use super::process::{Gate, close_copy, fork, group_of, withdraw};
 
 /// The least time between two searches of the machine's processes, and the most of a CPU that they take.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(50);
@@ -48,13 +48,7 @@ impl Guardian {
         let guardian = || {
             close_copy(&alive);
             close_copy(&gate.go);
-            // SAFETY: the set is live, and the standard streams are this process's own copies.
-            unsafe {
-                let mut all = zeroed();
-                libc::sigfillset(&raw mut all);
-                libc::sigprocmask(libc::SIG_SETMASK, &raw const all, ptr::null_mut());
-                (0..3).for_each(|fd| _ = libc::close(fd));
-            }
+            withdraw();
             // SAFETY: both only make system calls.
             let (Ok(sentinel), Ok(anchor)) =
                 (unsafe { (fork(|| companion(0)), fork(|| companion(ours))) })

@@ -5,5 +5,6 @@ mod confine;
 pub mod guardian;
 pub mod process;
 pub mod signal;
+pub mod warden;
 
 use aux_base::checked;

@@ -6,7 +6,7 @@ use std::ptr;
 
 use rustix::io::{Errno, Result, read, retry_on_intr, write};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::Pid;
+use rustix::process::{PTracer, Pid, getppid, set_ptracer};
 
 use super::checked;
 use super::signal::Inheritance;
@@ -40,6 +40,17 @@ pub(super) fn close_copy(fd: &OwnedFd) {
     unsafe { libc::close(std::os::fd::AsRawFd::as_raw_fd(fd)) };
 }
 
+/// Has a forked helper take no signal, and keep none of the standard streams open.
+pub(super) fn withdraw() {
+    // SAFETY: the set is live, and the standard streams are this process's own copies.
+    unsafe {
+        let mut all = std::mem::zeroed();
+        libc::sigfillset(&raw mut all);
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const all, ptr::null_mut());
+        (0..3).for_each(|fd| _ = libc::close(fd));
+    }
+}
+
 /// Forks a child that will run `program` once its gate is opened.
 pub fn fork_gated(
     program: &CStr,
@@ -56,10 +67,14 @@ pub fn fork_gated(
     let (failure, report) = pipe_with(PipeFlags::CLOEXEC)?;
     let child = || {
         close_copy(&go);
+        // Under Yama, the warden may seize its sibling only with this leave.
+        let _ = set_ptracer(getppid().map_or(PTracer::None, PTracer::ProcessID));
+        let _ = write(&report, &[0]);
         let mut confined = [0];
         if retry_on_intr(|| read(&wait, &mut confined)) != Ok(1) {
             return;
         }
+        let _ = set_ptracer(PTracer::None);
         if confined != [0] {
             super::confine::ignore_affinity_requests();
         }
@@ -75,6 +90,9 @@ pub fn fork_gated(
     };
     // SAFETY: the child only makes system calls; `execvpe` has no search to allocate for.
     let pid = unsafe { fork(child) }?;
+    drop(report);
+    // It has reached the gate.
+    let _ = retry_on_intr(|| read(&failure, &mut [0]));
     Ok((pid, Gate { go, failure }))
 }
 

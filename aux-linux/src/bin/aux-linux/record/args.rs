@@ -102,6 +102,9 @@ pub(crate) struct Args {
     /// Slow the command down rather than lose trace
     #[arg(long, help_heading = "Loss")]
     pub lossless: bool,
+    /// Hold it by SIGSTOP, so that it can use ptrace or setuid; its threads can then lose trace
+    #[arg(long, requires = "lossless", help_heading = "Loss")]
+    no_ptrace: bool,
     /// Exit with 123 if any trace was lost
     #[arg(long, help_heading = "Loss")]
     pub strict: bool,
@@ -212,6 +215,7 @@ impl Args {
             .bundle(self.bundle.clone())
             .flush_interval(self.flush_interval)
             .lossless(self.lossless)
+            .ptrace(!self.no_ptrace)
             .priority(self.realtime)
             .snapshots(snapshots)
             .schedule(schedule)

@@ -3,29 +3,22 @@
 //! It holds the output's bytes in order, in blocks that go round two wait-free queues:
 //! a real-time drain must never spin on a lock that the writer holds.
 
-mod one_cpu;
-
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use aux_base::lazy_memory;
 use memmap2::MmapMut;
 use rtrb::RingBuffer;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::process::Pid;
-
-pub use self::one_cpu::QuietWake;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 /// A block's byte at file offset `n` lies at an address equal to `n` modulo this, as direct I/O needs.
 pub(super) const ALIGNMENT: usize = 4096;
 const SMALLEST_BLOCK: usize = 2 * ALIGNMENT;
-pub(super) const LARGEST_BLOCK: usize = 256 << 10;
-/// Each block is a mapping, so a large pool gets large blocks.
-const MOST_SMALL_BLOCKS: usize = 1024;
+const LARGEST_BLOCK: usize = 256 << 10;
 
 /// Some consecutive bytes of the output.
 pub(super) struct Block {
@@ -36,8 +29,6 @@ pub(super) struct Block {
     pub offset: u64,
     /// Whether the output is consistent up to its end, and the header should say so.
     pub checkpoint: bool,
-    /// It is empty, and the writer is only to take its page faults.
-    cold: bool,
 }
 
 impl Block {
@@ -54,8 +45,6 @@ struct Link {
     failed: AtomicBool,
     /// The size of the blocks on their way to the output.
     staged: AtomicUsize,
-    /// The drain's thread, if it is an ordinary one on the writer's CPU.
-    rival: OnceLock<(Pid, QuietWake)>,
 }
 
 impl Link {
@@ -87,9 +76,8 @@ pub(super) struct EmptyingEnd {
 }
 
 /// At most `bytes` of blocks.
-pub(super) fn reserve(bytes: usize, largest_block: usize) -> io::Result<Vec<MmapMut>> {
-    let block_size = largest_block.clamp(bytes / MOST_SMALL_BLOCKS, bytes / 8);
-    let block_size = 1 << block_size.clamp(SMALLEST_BLOCK, LARGEST_BLOCK).ilog2();
+pub(super) fn reserve(bytes: usize) -> io::Result<Vec<MmapMut>> {
+    let block_size = 1 << (bytes / 8).clamp(SMALLEST_BLOCK, LARGEST_BLOCK).ilog2();
     (0..bytes / block_size)
         .map(|_| lazy_memory(block_size))
         .collect()
@@ -102,7 +90,6 @@ pub(super) fn split(blocks: Vec<MmapMut>, offset: u64) -> io::Result<(FillingEnd
         room_wanted: false.into(),
         failed: false.into(),
         staged: 0.into(),
-        rival: OnceLock::new(),
     });
     let (fill, filled) = RingBuffer::new(blocks.len());
     let (give_back, returned) = RingBuffer::new(blocks.len());
@@ -184,7 +171,6 @@ impl FillingEnd {
                 end: start,
                 offset,
                 checkpoint: false,
-                cold: false,
             };
             self.open = self.free.pop().map(block);
         }
@@ -261,13 +247,9 @@ impl FillingEnd {
 
     /// Sleeps until the writer has made the room that was last found lacking.
     pub fn wait_for_room(&mut self) {
-        self.wait_for_writer(None);
-    }
-
-    fn wait_for_writer(&self, timeout: Option<&Timespec>) {
         let _ = poll(
             &mut [PollFd::new(&self.link.room_made, PollFlags::IN)],
-            timeout,
+            None,
         );
         let _ = rustix::io::read(&self.link.room_made, &mut [0; 8]);
     }
@@ -303,10 +285,7 @@ impl EmptyingEnd {
     }
 
     pub fn give_back(&mut self, batch: &mut Vec<Block>) {
-        for mut block in batch.drain(..) {
-            if block.cold {
-                block.memory.fill(0);
-            }
+        for block in batch.drain(..) {
             self.link.staged.fetch_sub(block.memory.len(), Relaxed);
             let _ = self.returned.push(block.memory);
         }
