@@ -1,8 +1,8 @@
-//! Trace kept against ring size, as SVG.
+//! Trace kept against the number of threads, as SVG.
 
 use plotters::prelude::*;
 
-/// A rival's name, and for each ring size in KiB the percentage that it kept.
+/// A rival's name, and for each number of threads the percentage that it kept.
 pub type Line = (String, Vec<(u32, f64)>);
 
 const COLOURS: [RGBColor; 4] = [
@@ -28,24 +28,26 @@ pub fn kept(panels: &[(&str, Vec<Line>)]) -> String {
             .margin(14)
             .x_label_area_size(40)
             .y_label_area_size(48)
-            .build_cartesian_2d(5..13_u32, 0.0..102.0)
+            .build_cartesian_2d(0..4_u32, 0.0..102.0)
             .unwrap();
         let mut mesh = chart.configure_mesh();
         mesh.max_light_lines(1)
-            .x_desc("AUX ring, KiB")
-            .y_desc("trace kept, %");
-        let (ring, percent) = (
+            .x_desc("threads")
+            .y_desc("time traced, %");
+        let (threads, percent) = (
             |order: &u32| (1 << order).to_string(),
             |kept: &f64| format!("{kept:.0}"),
         );
-        mesh.x_label_formatter(&ring)
+        mesh.x_label_formatter(&threads)
             .y_label_formatter(&percent)
             .draw()
             .unwrap();
         // In reverse, so that the first line is drawn on top.
         for ((name, points), colour) in lines.iter().zip(COLOURS).rev() {
             let style = colour.stroke_width(2).filled();
-            let points = points.iter().map(|(ring, kept)| (ring.ilog2(), *kept));
+            let points = points
+                .iter()
+                .map(|(threads, kept)| (threads.ilog2(), *kept));
             let series = chart
                 .draw_series(LineSeries::new(points, style).point_size(3))
                 .unwrap();
@@ -56,7 +58,7 @@ pub fn kept(panels: &[(&str, Vec<Line>)]) -> String {
         if index == 0 {
             let mut legend = chart.configure_series_labels();
             legend
-                .position(SeriesLabelPosition::LowerRight)
+                .position(SeriesLabelPosition::LowerLeft)
                 .background_style(WHITE)
                 .draw()
                 .unwrap();

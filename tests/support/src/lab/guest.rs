@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
+use super::machine::tools;
 use super::qemu::{PATIENCE, Qemu, Reply};
 use super::{Cpus, Machine, Recording};
+use crate::host;
 
 /// Who runs a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -245,6 +248,22 @@ impl Guest {
     pub fn install(&mut self, program: &Path) {
         let name = program.file_name().unwrap().to_str().unwrap();
         self.put(&format!("bin/{name}"), &std::fs::read(program).unwrap());
+    }
+
+    /// Makes Debian's newest perf this turn's `perf`, in an x86-64 guest.
+    pub fn install_newest_perf(&mut self) {
+        if self.root("mkdir /newest").status == 0 {
+            let perf = tools().join("perf");
+            let libraries = host::stdout(Command::new("ldd").arg(&perf));
+            let files = (libraries.lines())
+                .filter_map(|line| line.split_whitespace().find(|word| word.starts_with('/')));
+            for file in files.map(Path::new).chain([&*perf]) {
+                let name = file.file_name().unwrap().to_str().unwrap();
+                self.put(&format!("/newest/{name}"), &std::fs::read(file).unwrap());
+            }
+        }
+        let run = "exec /newest/ld-linux-x86-64.so.2 --library-path /newest /newest/perf";
+        self.put("bin/perf", format!("#!/bin/sh\n{run} \"$@\"\n").as_bytes());
     }
 
     /// Reads a regular file.

@@ -1,0 +1,169 @@
+//! Loss and cost beside `perf record`, on the kernel's own drivers.
+
+mod trial;
+
+use std::fs;
+
+use aux_test_support::host;
+use aux_test_support::lab::{Cpus, Kernel, Machine, User};
+
+use self::trial::{Bench, Rival, Setting, metered};
+use crate::chart;
+use crate::timing::table;
+
+const THREADS: [u32; 3] = [1, 4, 16];
+/// In milliseconds. At 200 MB/s that is several times what the rings and staging hold.
+const WORK: u32 = 400;
+
+const fn rival<'a>(name: &'a str, user: User, record: &'a str) -> Rival<'a> {
+    Rival { name, user, record }
+}
+
+const OURS: Rival = rival("aux-linux", User::Unprivileged, "aux-linux record");
+const PERF: Rival = rival("perf", User::Unprivileged, "perf record");
+const RIVALS: [Rival; 6] = [
+    OURS,
+    PERF,
+    rival("aux-linux as root", User::Root, "aux-linux record"),
+    rival("perf as root, `-r 1`", User::Root, "perf record -r 1"),
+    rival(
+        "perf with our ring",
+        User::Unprivileged,
+        "perf record -m,4M",
+    ),
+    rival(
+        "`--lossless`",
+        User::Unprivileged,
+        "aux-linux record --lossless",
+    ),
+];
+
+pub fn run() {
+    defaults();
+    small_rings();
+    other_machines();
+    highest_rates();
+    costs();
+}
+
+fn head(first: &[&str], rivals: &[Rival]) {
+    let names = rivals.iter().map(|rival| rival.name);
+    table(&Vec::from_iter(first.iter().copied().chain(names)));
+}
+
+/// Prints a row's cells, and returns each rival's share.
+fn row(bench: Bench, rivals: &[Rival], setting: Setting, workload: &str) -> Vec<f64> {
+    let alone = bench.run(None, setting, workload).stretch;
+    let cell = |rival: &Rival| {
+        let trial = bench.run(Some(*rival), setting, workload);
+        let slowdown = trial.stretch / alone;
+        print!(" {:.1}%, {slowdown:.2} |", trial.percent_traced);
+        trial.percent_traced
+    };
+    let shares = rivals.iter().map(cell).collect();
+    println!();
+    shares
+}
+
+fn defaults() {
+    head(&["Case", "Threads"], &RIVALS);
+    let mut panels = Vec::new();
+    for setting in [Setting::Quiet, Setting::Busy, Setting::Stall] {
+        let mut lines = RIVALS.map(|rival| (rival.name.replace('`', ""), Vec::new()));
+        for threads in THREADS {
+            print!("| {} | {threads} |", setting.name());
+            let workload = format!("toil {threads} {WORK}");
+            let shares = row(Bench::PT, &RIVALS, setting, &workload);
+            for ((_, points), share) in lines.iter_mut().zip(shares) {
+                points.push((threads, share));
+            }
+        }
+        panels.push((setting.name(), lines[..4].to_vec()));
+    }
+    print!("| build | 4 |");
+    let build = format!("sh -c 'seq {} | xargs -P4 -I. toil 1 4'", WORK / 4);
+    row(Bench::PT, &RIVALS, Setting::Quiet, &build);
+    fs::write(host::root().join("docs/kept.svg"), chart::kept(&panels)).unwrap();
+}
+
+fn small_rings() {
+    let rivals = [OURS, PERF, RIVALS[5]];
+    head(&["AUX ring", "Case", "Threads"], &rivals);
+    for ring in [32, 128] {
+        let lines = rivals.map(|rival| format!("{} -m,{ring}K", rival.record));
+        let rivals = [0, 1, 2].map(|at| rival(rivals[at].name, User::Unprivileged, &lines[at]));
+        let crowds = THREADS.map(|threads| (Setting::Quiet, threads));
+        for (setting, threads) in crowds.into_iter().chain([(Setting::Busy, 1)]) {
+            print!("| {ring} KiB | {} | {threads} |", setting.name());
+            let workload = format!("toil {threads} {}", WORK / 8);
+            row(Bench::PT, &rivals, setting, &workload);
+        }
+    }
+}
+
+fn other_machines() {
+    let rivals = [OURS, PERF, RIVALS[5]];
+    head(&["Machine", "Threads"], &rivals);
+    for (name, kernel, cpus, megabytes_a_second) in [
+        ("PT, Linux 6.12", Kernel::X86_6_12, Cpus::Counted, 200),
+        ("TRBE", Kernel::ArmNewest, Cpus::Counted, 200),
+        ("PT, two CPUs", Kernel::X86Newest, Cpus::Two, 20),
+    ] {
+        let bench = Bench {
+            machine: Machine(kernel, cpus),
+            megabytes_a_second,
+        };
+        for threads in THREADS {
+            print!("| {name} | {threads} |");
+            let workload = format!("toil {threads} {WORK}");
+            row(bench, &rivals, Setting::Quiet, &workload);
+        }
+    }
+}
+
+/// Tries rates upwards, each a half or a third more than the last, until one loses trace.
+fn highest_rates() {
+    let rates = [
+        3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512,
+    ];
+    let [ours, perfs] = [OURS, PERF].map(|rival| {
+        let keeps_all = |&megabytes_a_second: &u32| {
+            let bench = Bench {
+                megabytes_a_second,
+                ..Bench::PT
+            };
+            let trial = bench.run(Some(rival), Setting::Quiet, &format!("toil 4 {WORK}"));
+            trial.percent_traced == 100.0
+        };
+        rates.into_iter().take_while(keeps_all).last().unwrap_or(0)
+    });
+    table(&["Highest rate with no loss", "aux-linux", "perf", "Ratio"]);
+    let ratio = f64::from(ours) / f64::from(perfs);
+    println!("| MB/s, with 4 threads | {ours} | {perfs} | {ratio:.1} |");
+}
+
+fn costs() {
+    table(&["Cost", "aux-linux", "perf", "Ratio"]);
+    let work = format!("toil 4 {WORK}");
+    for (cost, command, key) in [
+        (
+            "millions of instructions to record an empty program",
+            "true",
+            "cpu_us",
+        ),
+        (
+            "peak memory in thousands of KiB, with 4 threads",
+            &work,
+            "peak_kib",
+        ),
+    ] {
+        let [ours, perfs] = [OURS.record, "perf record -N -B --no-bpf-event"].map(|record| {
+            let script = format!("meter {record} -q -e {} -- {command}", Bench::PT.event());
+            metered(&Bench::PT.guest().user(&script).ok().stderr, key) / 1000.0
+        });
+        println!(
+            "| {cost} | {ours:.1} | {perfs:.1} | 1/{:.1} |",
+            perfs / ours
+        );
+    }
+}

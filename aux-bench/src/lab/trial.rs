@@ -1,0 +1,127 @@
+//! One recording of a fixed amount of work, as the lab's hardware saw it.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use aux_test_support::host;
+use aux_test_support::lab::{Cpus, Guest, Kernel, Machine, User};
+use serde_json::Value;
+
+/// Hardware, and how fast it traces.
+#[derive(Clone, Copy)]
+pub struct Bench {
+    pub machine: Machine,
+    pub megabytes_a_second: u32,
+}
+
+/// A recorder, with its flags.
+#[derive(Clone, Copy)]
+pub struct Rival<'a> {
+    pub name: &'a str,
+    pub user: User,
+    pub record: &'a str,
+}
+
+/// What else the machine is doing.
+#[derive(Clone, Copy)]
+pub enum Setting {
+    Quiet,
+    Busy,
+    Stall,
+}
+
+pub struct Trial {
+    /// The share of the workload's time, rounded down so that 100 means all.
+    pub percent_traced: f64,
+    /// How long the workload took, as a multiple of its own CPU time.
+    pub stretch: f64,
+}
+
+impl Setting {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Quiet => "quiet",
+            Self::Busy => "busy",
+            Self::Stall => "stall",
+        }
+    }
+
+    /// `record` runs `sh work`, and takes `-o`.
+    fn script(self, record: impl Fn(&str) -> String) -> String {
+        match self {
+            Self::Quiet => format!("touch go; {}", record("perf.data")),
+            // The neighbours start with the workload, so that a slow start-up is not made slower still.
+            Self::Busy => format!(
+                "mkfifo go; for i in 1 2; do (: <go; exec neighbour) & done; {} && killall neighbour",
+                record("perf.data")
+            ),
+            Self::Stall => format!(
+                "set -o pipefail; touch go; {} | stall 4096 10 >/dev/null",
+                record("-")
+            ),
+        }
+    }
+}
+
+/// A number that `meter` printed.
+pub fn metered(text: &str, key: &str) -> f64 {
+    let reading: Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
+    reading[key].as_f64().unwrap()
+}
+
+impl Bench {
+    pub const PT: Self = Self {
+        machine: Machine(Kernel::X86Newest, Cpus::Counted),
+        megabytes_a_second: 200,
+    };
+
+    pub fn guest(self) -> Guest {
+        static RECORDER: OnceLock<PathBuf> = OnceLock::new();
+        let rate = format!("rate={}000000", self.megabytes_a_second);
+        if self.machine.0.is_arm() {
+            return self.machine.guest(&format!("{rate} sink=trbe"));
+        }
+        let mut guest = self.machine.guest(&rate);
+        guest
+            .install(RECORDER.get_or_init(|| host::cargo_build(&["--release", "-p", "aux-linux"])));
+        guest.install_newest_perf();
+        guest
+    }
+
+    pub fn event(self) -> &'static str {
+        match self.machine.0.is_arm() {
+            true => "cs_etm//u",
+            false => "intel_pt//u",
+        }
+    }
+
+    /// With no `rival`, nothing records.
+    pub fn run(self, rival: Option<Rival>, setting: Setting, workload: &str) -> Trial {
+        let mut guest = self.guest();
+        guest.put(
+            "work",
+            format!(": >go; exec meter {workload} 2>took").as_bytes(),
+        );
+        let script = setting.script(|output| match rival {
+            Some(Rival { record, .. }) => {
+                format!("{record} -e {} -o {output} -- sh work", self.event())
+            }
+            None => "sh work".into(),
+        });
+        let user = rival.map_or(User::Unprivileged, |rival| rival.user);
+        guest.run(user, &script).ok();
+        let counters = guest.counters();
+        // It must also have reached the file, where there is one.
+        let size = guest.root("stat -c %s perf.data").stdout;
+        assert!(
+            size.trim().parse().unwrap_or(u64::MAX) >= counters.written,
+            "{script}: {size} bytes of {counters:?}"
+        );
+        let took = guest.root("cat took").stdout;
+        let ticks = counters.traced() + counters.untraced();
+        Trial {
+            percent_traced: (1000 * counters.traced() / ticks) as f64 / 10.0,
+            stretch: metered(&took, "wall_us") / metered(&took, "cpu_us"),
+        }
+    }
+}
