@@ -143,15 +143,25 @@ impl Snapshotter {
             &mut self.histories[pair.number].newer.gaps,
             pair.reader.file_position(),
         );
+        let mut keep = |gap| {
+            if gaps.last() != Some(&gap) {
+                gaps.push(gap);
+            }
+        };
         pair.reader.findings.retain_mut(|finding| match finding {
-            Finding::Gap(GapKind::LostRecords | GapKind::Detached | GapKind::Unattached, at, _) => {
+            Finding::Gap(GapKind::LostRecords, at, _) => {
+                // The restart that follows breaks the trace that is still in the ring.
+                keep((GapKind::Restart, 0));
                 *at = here;
                 true
             }
+            Finding::Gap(GapKind::Detached | GapKind::Unattached, at, _) => {
+                *at = here;
+                true
+            }
+            Finding::Gap(GapKind::Collision, ..) => false,
             &mut Finding::Gap(kind, _, amount) => {
-                if kind != GapKind::Collision && gaps.last() != Some(&(kind, amount)) {
-                    gaps.push((kind, amount));
-                }
+                keep((kind, amount));
                 false
             }
             Finding::Reaches(_) => false,

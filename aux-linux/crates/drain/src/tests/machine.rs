@@ -64,12 +64,16 @@ impl Cpu {
     pub fn follow(&mut self, step: Step) {
         self.has_woken |= step.wake;
         for aux in step.records() {
-            let (out, attr, trailer) = (&mut Vec::new(), &Attr::new(8), Trailer::default());
-            Sideband { out, attr, trailer }.record(kind::AUX, 0, aux.as_bytes(), &[]);
-            let mut segment = self.data.0.begin().unwrap();
-            let len = segment.write(0, out);
-            segment.end(len, AuxFlags::NONE).unwrap();
+            self.write_record(kind::AUX, aux.as_bytes());
         }
+    }
+
+    pub fn write_record(&mut self, kind: u32, body: &[u8]) {
+        let (out, attr, trailer) = (&mut Vec::new(), &Attr::new(8), Trailer::default());
+        Sideband { out, attr, trailer }.record(kind, 0, body, &[]);
+        let mut segment = self.data.0.begin().unwrap();
+        let len = segment.write(0, out);
+        segment.end(len, AuxFlags::NONE).unwrap();
     }
 
     /// Lets the task run for so many bytes of trace.

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use aux_core::GapKind;
 use aux_core::model::Hardware::{self, IntelPt, Spe, TrbeFill};
+use aux_core::record::{Lost, kind};
+use zerocopy::IntoBytes;
 
 use self::machine::{Machine, PAGE, RING};
 use crate::*;
@@ -188,6 +190,20 @@ fn snapshots_hold_the_newest_trace_once_with_a_pause_between() {
         (pause.kind, pause.position.0),
         (GapKind::Pause, 3 * RING as u64)
     );
+}
+
+#[test]
+fn the_restart_after_lost_records_is_a_gap_within_the_snapshot() {
+    let mut machine = Machine::new(Spe, Some(RING));
+    machine.run_promptly(PAGE);
+    let lost = Lost { id: 0, lost: 5 };
+    (machine.drain.source).write_record(kind::LOST, lost.as_bytes());
+    machine.drain.service(0).unwrap();
+    machine.run_promptly(PAGE);
+    machine.drain.snapshot().unwrap();
+    assert_eq!(machine.finish().1, ["lost_records", "restart"]);
+    let restart = machine.drain.copier.ledger.gaps()[1];
+    assert!((restart.earliest.0..=restart.latest.0).contains(&(PAGE as u64)));
 }
 
 #[test]
