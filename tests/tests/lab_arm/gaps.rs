@@ -152,3 +152,21 @@ fn a_trbe_with_errata_is_named_when_its_ring_cannot_circle() {
             .says(&["TRBE with the errata", "record without -S"]);
     }
 }
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn spe_going_offline_is_no_overrun_even_if_its_record_is_dropped() {
+    let online = "/sys/devices/system/cpu/cpu1/online";
+    let unheard =
+        format!("kill -STOP $PPID; taskset 2 churn 200; echo 0 >{online}; kill -CONT $PPID");
+    let work = format!("{unheard}; echo 1 >{online}; epilogue 200");
+    let script = format!("RECORD -a -m 1,128K -e {SPE} -- sh -c '{work}'");
+    let mut guest = TWO_CPUS.guest("sink=off");
+    let (recorded, _) = Recorded::unjudged(&mut guest, User::Root, &script, 0);
+    assert!(recorded.count("lost_records") > 0);
+    assert_eq!(
+        (recorded.count("cpu_offline"), recorded.count("overrun")),
+        (1, 0)
+    );
+    recorded.assert_true([false; 2]);
+}

@@ -146,6 +146,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
 
     /// False if the pair must wait for room in the sink.
     fn empty(&mut self, index: usize) -> bool {
+        self.explain_impossible_head(index);
         let pair = &mut self.pairs[index];
         if let Some(snapshotter) = &mut self.snapshotter {
             snapshotter.absorb(pair, &mut self.source, &mut self.copier);

@@ -28,6 +28,14 @@ impl<K: Source, S: Sink> Drain<K, S> {
         Ok(())
     }
 
+    /// The record that ruins the head of a CPU as it leaves may itself have been dropped.
+    pub(crate) fn explain_impossible_head(&mut self, index: usize) {
+        let aux = self.source.ends(index).and_then(|ends| ends.aux);
+        if aux.is_some_and(|aux| aux.grant().is_err()) && self.source.has_lost_cpu(index) {
+            self.pairs[index].reader.head_is_ruined = true;
+        }
+    }
+
     /// Reports those that have left, and traces those that are back. Gives the pairs of these.
     pub(crate) fn follow_hotplug(&mut self) -> Result<Vec<usize>> {
         self.report_absences()?;
