@@ -10,6 +10,7 @@ mod catalog;
 mod flow;
 mod framer;
 pub mod output;
+mod route;
 mod settings;
 mod staging;
 mod storage;

@@ -8,12 +8,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, pwritev, writev};
 
+use super::route::Route;
 use super::staging::{ALIGNMENT, Block};
 
 /// The most blocks in one write.
 pub(super) const BATCH: usize = 16;
-/// How much [`Io::Auto`] sends through the page cache at the start, and whenever it falls behind.
-const CACHED_RUN: u64 = 64 << 20;
 const RESERVE_AHEAD: u64 = 16 << 20;
 const ASK_AGAIN: Duration = Duration::from_millis(50);
 
@@ -23,7 +22,6 @@ pub type GivesUp = Box<dyn Fn(Duration) -> bool + Send>;
 /// Whether a file is written through the page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Io {
-    // The cache absorbs a burst that the disk cannot, but a long trace would only flood it.
     #[default]
     Auto,
     Direct,
@@ -37,7 +35,7 @@ pub(super) struct Storage {
     /// The offset of the next byte.
     pub offset: u64,
     io: Io,
-    cached_until: u64,
+    route: Route,
     is_direct: bool,
     reserved: u64,
     gives_up: GivesUp,
@@ -51,7 +49,7 @@ impl Storage {
             seekable,
             offset: 0,
             io,
-            cached_until: CACHED_RUN,
+            route: Route::START,
             is_direct: false,
             reserved: 0,
             gives_up,
@@ -85,11 +83,17 @@ impl Storage {
 
     /// Writes consecutive blocks. `offset` says how far it got.
     pub fn write_blocks(&mut self, blocks: &[Block], is_behind: bool) -> io::Result<()> {
-        if is_behind {
-            self.cached_until = self.offset + CACHED_RUN;
+        if self.io != Io::Auto {
+            return self.write_batch(blocks, self.io == Io::Direct);
         }
-        let direct =
-            self.io == Io::Direct || self.io == Io::Auto && self.offset >= self.cached_until;
+        let (from, started) = (self.offset, Instant::now());
+        let direct = self.route.is_direct(from, is_behind);
+        self.write_batch(blocks, direct)?;
+        (self.route).wrote(direct, self.offset - from, started.elapsed());
+        Ok(())
+    }
+
+    fn write_batch(&mut self, blocks: &[Block], direct: bool) -> io::Result<()> {
         let mut run = [IoSlice::new(&[]); BATCH];
         let mut count = 0;
         for block in blocks {
