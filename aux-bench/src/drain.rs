@@ -13,13 +13,14 @@ use aux_core::model::{Config, Hardware, Model};
 use aux_core::{AuxFlags, Consumer, Ring};
 use aux_test_support::harness::{self, Setup};
 use aux_test_support::host;
+use rustix::thread::{CpuSet, sched_setaffinity};
 use rustix::time::ClockId;
 
-use crate::timing::{cpu_time, medians, table};
+use crate::timing::{cpu_time, median, medians, rounds, table};
 
 const GIB: usize = 1 << 30;
 const PAGE: usize = 4096;
-const ONE_CPU: Setup = Setup {
+pub const ONE_CPU: Setup = Setup {
     cpus: 1,
     staging_bytes: None,
     max_bytes: None,
@@ -64,7 +65,7 @@ fn feed(ring_bytes: usize, total: usize, mut read: impl FnMut(&mut Consumer)) ->
 }
 
 /// Runs `work` with a data ring that stays empty.
-fn with_data_ring<T>(work: impl FnOnce(&mut Consumer) -> T) -> T {
+pub fn with_data_ring<T>(work: impl FnOnce(&mut Consumer) -> T) -> T {
     let mut memory = [0; PAGE];
     work(&mut Ring::new(&mut memory).unwrap().split().1)
 }
@@ -144,20 +145,16 @@ fn copy_rate() {
 }
 
 /// The system calls that perf makes for each chunk, straight from the ring.
-fn write_like_perf(output: &Path, ring_bytes: usize) -> Duration {
-    let mut file = File::create(output).unwrap();
-    feed(ring_bytes, GIB, |aux| {
-        let grant = aux.grant().unwrap();
-        if !grant.is_empty() {
-            black_box(file.stream_position().unwrap());
-            file.write_all(&[0; 48]).unwrap();
-            grant
-                .slices()
-                .iter()
-                .for_each(|slice| file.write_all(slice).unwrap());
+pub fn write_like_perf(mut file: &File, aux: &mut Consumer) {
+    let grant = aux.grant().unwrap();
+    if !grant.is_empty() {
+        black_box(file.stream_position().unwrap());
+        file.write_all(&[0; 48]).unwrap();
+        for slice in grant.slices() {
+            file.write_all(slice).unwrap();
         }
-        grant.release();
-    })
+    }
+    grant.release();
 }
 
 pub fn cpu_to_disk() {
@@ -172,9 +169,14 @@ pub fn cpu_to_disk() {
         used.as_secs_f64() * 1000.0
     };
     let ours = |direct| cost(&|| record(&path, Setup { direct, ..ONE_CPU }, 128 << 10, GIB).model);
-    let mut perfs = || cost(&|| write_like_perf(&path, 128 << 10));
-    let costs = medians(
-        5,
+    let mut perfs = || {
+        cost(&|| {
+            let file = File::create(&path).unwrap();
+            feed(128 << 10, GIB, |aux| write_like_perf(&file, aux))
+        })
+    };
+    let costs = rounds(
+        7,
         [
             &mut perfs,
             &mut || ours(None),
@@ -182,17 +184,18 @@ pub fn cpu_to_disk() {
             &mut || ours(Some(false)),
         ],
     );
-    table(&["Writer", "CPU ms for 1 GiB, synced", "Ratio"]);
-    for (writer, cost) in [
+    table(&["Writer", "CPU ms for 1 GiB, synced", "Ratio", "Worst ratio"]);
+    let writers = [
         "a loop like perf's",
         "`--io auto`",
         "`--io direct`",
         "`--io buffered`",
-    ]
-    .iter()
-    .zip(costs)
-    {
-        println!("| {writer} | {cost:.0} | {:.2} |", cost / costs[0]);
+    ];
+    for (at, writer) in writers.iter().enumerate() {
+        let cost = median(costs.iter().map(|round| round[at]));
+        let ratios = costs.iter().map(|round| round[at] / round[0]);
+        let (ratio, worst) = (median(ratios.clone()), ratios.fold(0.0, f64::max));
+        println!("| {writer} | {cost:.0} | {ratio:.2} | {worst:.2} |");
     }
 }
 
@@ -266,7 +269,49 @@ fn scaling() {
     }
 }
 
+/// The GiB/s at which a drain on `core` empties a ring that the same core fills.
+fn near_rate(core: usize) -> f64 {
+    const RING: usize = 4 << 20;
+    let (mut only, mut draining) = (CpuSet::new(), Duration::ZERO);
+    only.set(core);
+    sched_setaffinity(None, &only).unwrap();
+    let mut memory = vec![1; RING];
+    let mut ring: Ring = Ring::new(&mut memory).unwrap();
+    let (mut producer, mut aux) = ring.split();
+    let trace = vec![0x5a; RING / 4];
+    let summary = harness::record(Path::new("/dev/null"), ONE_CPU, |drain| {
+        with_data_ring(|data| {
+            for _ in 0..GIB / trace.len() {
+                let mut segment = producer.begin().unwrap();
+                let len = segment.write(0, &trace);
+                segment.end(len, AuxFlags::NONE).unwrap();
+                let started = Instant::now();
+                drain.drain(0, data, &mut aux);
+                drain.wake_writer();
+                draining += started.elapsed();
+            }
+        });
+    });
+    assert_eq!(summary.unwrap().stored.trace_bytes, GIB as u64);
+    1.0 / draining.as_secs_f64()
+}
+
+fn several_drains() {
+    let total = |drains: usize| {
+        let spawn = |core| thread::spawn(move || near_rate(core));
+        let running = Vec::from_iter((0..drains).map(spawn));
+        running.into_iter().map(|drain| drain.join().unwrap()).sum()
+    };
+    let [one, two] = medians(7, [&mut || total(1), &mut || total(2)]);
+    table(&["Drains, each on its ring's core", "GiB/s in all", "Ratio"]);
+    println!(
+        "| 1 | {one:.1} | 1.00 |\n| 2 | {two:.1} | {:.2} |",
+        two / one
+    );
+}
+
 pub fn run() {
     scaling();
     copy_rate();
+    several_drains();
 }

@@ -7,6 +7,7 @@ mod lab;
 mod reading;
 mod ring;
 mod step;
+mod threads;
 mod timing;
 
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 /// Each suite prints its Markdown tables.
 const SUITES: &[(&str, fn())] = &[
     ("lab", lab::run),
+    ("threads", threads::run),
     ("drain", drain::run),
     ("disk", drain::cpu_to_disk),
     ("ring", ring::run),
