@@ -18,7 +18,8 @@ fn spe_names_each_cpus_model_in_a_way_that_both_perfs_read() {
         ("", &[0x414f_d0c1, 0x410f_d440][..]),
         ("--per-thread", &[0x414f_d0c1]),
     ] {
-        let record = format!("aux-linux record -e arm_spe//u {flags} -- taskset 1 functions 4");
+        // One thread's event is on the first PMU, so it must not even start on the other CPU.
+        let record = format!("taskset 1 aux-linux record -e arm_spe//u {flags} -- functions 4");
         let mixed = format!(
             "echo 0x00000000410fd440 >midr; unshare -m sh -c 'mount --bind midr {second}; {record}'"
         );
