@@ -127,6 +127,9 @@ impl Recording {
             " in [kernel.kallsyms]",
             " in /tmp/perf-vdso",
             " in /bin/aux-linux",
+            // BusyBox's vDSO. perf reads untimed trace by a process's last mappings, so after
+            // an exec it takes this page for the loader's, which has no code there.
+            " address 0xfffff7ffe",
         ];
         let lacks_image = |line: &str| images.iter().any(|image| line.contains(image));
         let is_known = |line: &str| unavoidable.iter().any(|known| line.starts_with(known));
