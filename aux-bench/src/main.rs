@@ -14,7 +14,11 @@ use std::process::ExitCode;
 
 /// Each suite prints its Markdown tables.
 const SUITES: &[(&str, fn())] = &[
-    ("lab", lab::run),
+    ("lab", lab::defaults),
+    ("lab-rings", lab::small_rings),
+    ("lab-machines", lab::other_machines),
+    ("lab-rate", lab::highest_rates),
+    ("lab-cost", lab::costs),
     ("threads", threads::run),
     ("drain", drain::run),
     ("disk", drain::cpu_to_disk),

@@ -38,14 +38,6 @@ const RIVALS: [Rival; 6] = [
     ),
 ];
 
-pub fn run() {
-    defaults();
-    small_rings();
-    other_machines();
-    highest_rates();
-    costs();
-}
-
 fn head(first: &[&str], rivals: &[Rival]) {
     let names = rivals.iter().map(|rival| rival.name);
     table(&Vec::from_iter(first.iter().copied().chain(names)));
@@ -65,7 +57,7 @@ fn row(bench: Bench, rivals: &[Rival], setting: Setting, workload: &str) -> Vec<
     shares
 }
 
-fn defaults() {
+pub fn defaults() {
     head(&["Case", "Threads"], &RIVALS);
     let mut panels = Vec::new();
     for setting in [Setting::Quiet, Setting::Busy, Setting::Stall] {
@@ -86,7 +78,7 @@ fn defaults() {
     fs::write(host::root().join("docs/kept.svg"), chart::kept(&panels)).unwrap();
 }
 
-fn small_rings() {
+pub fn small_rings() {
     let rivals = [OURS, PERF, RIVALS[5]];
     head(&["AUX ring", "Case", "Threads"], &rivals);
     for ring in [32, 128] {
@@ -101,7 +93,7 @@ fn small_rings() {
     }
 }
 
-fn other_machines() {
+pub fn other_machines() {
     let rivals = [OURS, PERF, RIVALS[5]];
     head(&["Machine", "Threads"], &rivals);
     for (name, kernel, cpus, megabytes_a_second) in [
@@ -122,7 +114,7 @@ fn other_machines() {
 }
 
 /// Tries rates upwards, each a half or a third more than the last, until one loses trace.
-fn highest_rates() {
+pub fn highest_rates() {
     let rates = [
         3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512,
     ];
@@ -142,7 +134,7 @@ fn highest_rates() {
     println!("| MB/s, with 4 threads | {ours} | {perfs} | {ratio:.1} |");
 }
 
-fn costs() {
+pub fn costs() {
     table(&["Cost", "aux-linux", "perf", "Ratio"]);
     let work = format!("toil 4 {WORK}");
     for (cost, command, key) in [

@@ -111,16 +111,16 @@ impl Bench {
         let user = rival.map_or(User::Unprivileged, |rival| rival.user);
         guest.run(user, &script).ok();
         let counters = guest.counters();
-        // It must also have reached the file, where there is one.
+        // What reached a ring must also have reached the file, where there is one.
         let size = guest.root("stat -c %s perf.data").stdout;
-        assert!(
-            size.trim().parse().unwrap_or(u64::MAX) >= counters.written,
-            "{script}: {size} bytes of {counters:?}"
-        );
+        let stored = counters
+            .written
+            .min(size.trim().parse().unwrap_or(u64::MAX));
         let took = guest.root("cat took").stdout;
         let ticks = counters.traced() + counters.untraced();
+        let permille = 1000 * counters.traced() * stored / (ticks * counters.written).max(1);
         Trial {
-            percent_traced: (1000 * counters.traced() / ticks) as f64 / 10.0,
+            percent_traced: permille as f64 / 10.0,
             stretch: metered(&took, "wall_us") / metered(&took, "cpu_us"),
         }
     }
