@@ -30,9 +30,10 @@ pub fn to_slow_storage(flags: &str, command: &str, kib: u32, ms: u32) -> String 
 
 /// A reader that is kept off the CPU loses trace, says so, and gets tracing going again.
 pub fn a_late_reader_reports_its_loss(guest: &mut Guest, ring: &str) {
-    // So slow that all which follows the loss fits in the ring, however late the reader is again.
+    // After a gap PT decodes only from its next sync packet, up to 16 KiB on. So alpha makes more
+    // than that, and so slowly that the ring holds it even if the reader is late again.
     guest.load("rate=500000");
-    let late = "sh -c 'kill -STOP $PPID; spin 300; kill -CONT $PPID; sleep 0.3; functions 2'";
+    let late = "sh -c 'kill -STOP $PPID; spin 300; kill -CONT $PPID; sleep 0.3; functions 80'";
     let script = format!("RECORD --strict -m,{ring} -- {late}");
     let (recorded, output) = Recorded::unjudged(guest, User::Unprivileged, &script, 123);
     output.says(&["to lose less: a larger ring", "to lose less: --lossless"]);
