@@ -38,7 +38,14 @@ fn a_hole_is_one_gap_however_many_threads_stop_in_it() {
         guest.load("rate=10000000");
         let script = format!("RECORD -m,64K {flags} -- sh -c 'threads 4 50 & {stalls}; wait'");
         let (recorded, _) = Recorded::unjudged(&mut guest, User::Root, &script, 0);
-        assert_eq!(kinds(&recorded.report, "gaps"), ["truncated"; 4], "{flags}");
+        // A stale request may stop a thread later, and that is a hole of its own, at another place.
+        let mut kinds = kinds(&recorded.report, "gaps");
+        kinds.retain(|kind| *kind != "untraced");
+        assert_eq!(kinds, ["truncated"; 4], "{flags}");
+        for pair in recorded.report["gaps"].as_array().unwrap().windows(2) {
+            let (end, start) = (pair[0]["latest"].as_u64(), pair[1]["earliest"].as_u64());
+            assert!(end < start, "{flags}: {pair:?}");
+        }
         recorded.assert_accounted();
     }
 }

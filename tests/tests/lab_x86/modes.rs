@@ -86,7 +86,8 @@ fn filters_choose_what_is_traced() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn tracestop_ends_the_trace() {
     let script = "RECORD --filter 'tracestop beta @ /bin/functions' -- functions 4";
-    let recorded = Recorded::by(&mut COUNTED.guest(""), User::Unprivileged, script);
+    // What the filter leaves out is no gap, even if a context switch starts the trace again.
+    let recorded = Recorded::by(&mut COUNTED.guest("watching=0"), User::Unprivileged, script);
     let samples = recorded.file.assert_shows(&["alpha"]);
     assert!(samples.iter().all(|sample| sample.symbol != "beta"));
 }

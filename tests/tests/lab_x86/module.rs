@@ -183,10 +183,20 @@ fn a_snapshot_at_a_crash_ends_where_it_crashed() {
 fn the_serial_check_sees_each_kind_of_fault() {
     let mut guest = COUNTED.guest("");
     record(&mut guest, "--per-thread -e intel_pt//u -- spin 5");
-    let first = guest.recording("perf.data").serials().blocks[0].position as usize;
+    // Two whole blocks that lie side by side in one chunk, wherever perf has cut the trace.
+    let whole = guest.recording("perf.data");
+    let (index, chunk) = (whole.chunks.iter().enumerate())
+        .max_by_key(|(_, chunk)| chunk.bytes.len())
+        .unwrap();
+    let first = (whole.serials().blocks.windows(2))
+        .find(|pair| {
+            pair[0].position >= chunk.position && pair[1].position == pair[0].position + 69
+        })
+        .map(|pair| (pair[0].position - chunk.position) as usize)
+        .unwrap();
     let faults = |edit: fn(&mut [u8])| {
         let mut recording = guest.recording("perf.data");
-        edit(&mut recording.chunks[0].bytes[first..]);
+        edit(&mut recording.chunks[index].bytes[first..]);
         let serials = recording.serials();
         (serials.lost, serials.disordered, serials.damage.len())
     };
