@@ -131,22 +131,26 @@ fn a_cpu_that_goes_offline_during_start_up_is_traced_when_it_returns() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_data_ring_that_overflows_at_the_end_is_not_taken_for_a_full_aux_ring() {
-    let mut guest = COUNTED.guest("");
-    let script = format!(
-        "RECORD -m 1,1M -- sh -c 'kill -STOP $PPID; churn 200; touch go' & {}; usleep 5000; kill -CONT $!; wait $!",
-        until("test -e go")
-    );
-    let (recorded, _) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
-    assert_eq!(
-        kinds(&ask(&mut guest, "inspect perf.data"), "gaps"),
-        ["lost_records"]
-    );
-    let said = guest.root("aux-linux inspect perf.data").ok().stdout;
-    assert!(
-        said.contains("data ring") && !said.contains("AUX ring"),
-        "{said}"
-    );
-    recorded.assert_accounted();
+    // The room that is left at the first drop decides whether a LOST record still fits.
+    for renames in 0..5 {
+        let mut guest = COUNTED.guest("");
+        let script = format!(
+            "RECORD -m 1,1M -- sh -c 'kill -STOP $PPID; {} churn 200; touch go' & {}; usleep 5000; kill -CONT $!; wait $!",
+            "printf x >/proc/self/comm;".repeat(renames),
+            until("test -e go")
+        );
+        let (recorded, _) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
+        assert_eq!(
+            kinds(&ask(&mut guest, "inspect perf.data"), "gaps"),
+            ["lost_records"]
+        );
+        let said = guest.root("aux-linux inspect perf.data").ok().stdout;
+        assert!(
+            said.contains("data ring") && !said.contains("AUX ring"),
+            "{said}"
+        );
+        recorded.assert_accounted();
+    }
 }
 
 #[test]

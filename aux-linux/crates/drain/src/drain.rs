@@ -148,6 +148,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
     fn empty(&mut self, index: usize) -> bool {
         self.explain_impossible_head(index);
         let pair = &mut self.pairs[index];
+        pair.foresee_lost_records(&mut self.source);
         if let Some(snapshotter) = &mut self.snapshotter {
             snapshotter.absorb(pair, &mut self.source, &mut self.copier);
         } else if let Some(ends) = self.source.ends(index)

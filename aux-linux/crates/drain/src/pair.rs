@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use aux_base::Result;
 use aux_core::monitor::Finding;
+use aux_core::record::{Records, kind};
 use aux_core::{GapKind, Position};
 
 use crate::reader::PairReader;
@@ -149,6 +150,18 @@ impl Pair {
             before = after;
         }
         least..=most
+    }
+
+    /// A short record can still fit after a long one was dropped, so a LOST record may tell of only
+    /// part of an overflow. With the kernel's count at hand, all of it is one gap.
+    pub fn foresee_lost_records(&mut self, source: &mut dyn Source) {
+        let waiting = (source.ends(self.number)).and_then(|ends| ends.data.grant().ok());
+        if waiting.is_some_and(|grant| {
+            let mut records = Records::new(grant.slices()).flatten();
+            records.any(|record| record.header().kind == kind::LOST)
+        }) {
+            self.reader.foreseen_lost = source.lost_records(self.number).unwrap_or(0);
+        }
     }
 
     /// Asks the kernel how many records it has dropped, which a LOST record tells only when there is

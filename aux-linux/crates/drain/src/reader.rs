@@ -41,6 +41,8 @@ pub struct PairReader {
     /// Dropped records that a LOST record has told of, and those that have been reported.
     pub known_lost: u64,
     reported_lost: u64,
+    /// The kernel's own count of dropped records, when it was last asked for before a LOST record.
+    pub(crate) foreseen_lost: u64,
     /// Whether the kernel has announced a segment that cannot be, and so ruined the head.
     pub head_is_ruined: bool,
     /// Whether such a head has already told that the CPU went offline.
@@ -77,6 +79,7 @@ impl PairReader {
             renamed: Vec::new(),
             known_lost: 0,
             reported_lost: 0,
+            foreseen_lost: 0,
             head_is_ruined: false,
             offline_is_reported: false,
             shared_sink: 0,
@@ -216,7 +219,7 @@ impl PairReader {
             Body::Lost(lost) => {
                 self.known_lost = self.known_lost.saturating_add(lost.lost);
                 if self.known_lost > self.reported_lost {
-                    self.count_lost(self.known_lost);
+                    self.count_lost(self.known_lost.max(self.foreseen_lost));
                 }
             }
             Body::AuxOutputHwId(id) => self.note_tracer(id.hw_id, record, copy, shared),

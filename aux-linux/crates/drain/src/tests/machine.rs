@@ -36,6 +36,7 @@ pub struct Cpu {
     traced: u64,
     /// How old the time is that the next read of the trace event gives.
     pub staleness: Cell<u64>,
+    pub dropped_records: u64,
     pub has_woken: bool,
     pub is_online: bool,
     pub has_left: bool,
@@ -55,6 +56,7 @@ impl Cpu {
             ran: 0,
             traced: 0,
             staleness: Cell::new(0),
+            dropped_records: 0,
             has_woken: false,
             is_online: true,
             has_left: false,
@@ -130,7 +132,7 @@ impl Source for Cpu {
     }
 
     fn lost_records(&self, _: usize) -> Option<u64> {
-        Some(0)
+        Some(self.dropped_records)
     }
 
     fn circling_head(&self, _: usize) -> Position {

@@ -193,6 +193,18 @@ fn snapshots_hold_the_newest_trace_once_with_a_pause_between() {
 }
 
 #[test]
+fn an_overflow_of_the_data_ring_is_one_gap_though_its_first_lost_record_tells_of_only_part() {
+    let mut machine = Machine::new(IntelPt, None);
+    let cpu = &mut machine.drain.source;
+    cpu.dropped_records = 12;
+    cpu.write_record(kind::LOST, Lost { id: 0, lost: 5 }.as_bytes());
+    machine.drain.service(0).unwrap();
+    (machine.drain.source).write_record(kind::LOST, Lost { id: 0, lost: 7 }.as_bytes());
+    assert_eq!(machine.finish().1, ["lost_records"]);
+    assert_eq!(machine.drain.copier.ledger.amount(GapKind::LostRecords), 12);
+}
+
+#[test]
 fn the_restart_after_lost_records_is_a_gap_within_the_snapshot() {
     let mut machine = Machine::new(Spe, Some(RING));
     machine.run_promptly(PAGE);
