@@ -5,7 +5,7 @@ use core::fmt;
 
 use crate::record::{Record, Records};
 use crate::snapshot::Snapshot;
-use crate::{Consumer, Counter, Grant, Producer, Ring, Segment};
+use crate::{Consumer, Counter, Dump, Grant, Producer, Ring, Segment};
 
 macro_rules! describe {
     ($($name:ident<$($life:lifetime),* $(; $counter:ident)?>: $($getter:ident)*;)*) => {$(
@@ -34,6 +34,7 @@ describe! {
     Grant<'_, '_; C>: position len;
     Producer<'_; C>: size position;
     Segment<'_, '_; C>: position free;
+    Dump<'_>: position ring_is_full;
     Records<'_>:;
     Record<'_>: header;
     Snapshot<'_>: position len wrap_is_uncertain;
@@ -48,3 +49,8 @@ describe!(ControlPage<'_>: aux_head;);
 use crate::model::Model;
 #[cfg(feature = "model")]
 describe!(Model<'_; C>: is_running;);
+
+#[cfg(all(feature = "model", target_has_atomic = "64", not(loom)))]
+use crate::model::FakeEvent;
+#[cfg(all(feature = "model", target_has_atomic = "64", not(loom)))]
+describe!(FakeEvent<'_>:;);

@@ -2,11 +2,12 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | read a ring that the kernel fills | `ControlPage`, then [`Consumer`] and [`record::Records`] |
-//! | fill and read a ring of your own | [`Ring`], [`Producer`] and [`Consumer`] |
+//! | read a ring that the kernel fills | `ControlPage`, then [`Consumer`] and [`Journal`] |
+//! | fill and read a ring of your own | [`StaticRing`] or [`Ring`], then [`Producer`] and [`Consumer`] |
+//! | read one that DMA fills, with no tail | [`dma`] |
 //! | read one in overwrite mode | [`snapshot`] |
-//! | describe an event, or read a record's trailer | [`Attr`] |
-//! | look at a copied control page | [`MmapPage`] and [`TimeConv`] |
+//! | describe an event, or read its records | [`Attr`] and [`record`] |
+//! | read a copied control page and ring | [`Dump`], [`MmapPage`] and [`TimeConv`] |
 //! | choose sizes before mapping | [`sizing`] |
 //! | know when trace was lost, and when to restart | [`monitor`] |
 //! | keep account of lost trace | [`Ledger`] |
@@ -35,7 +36,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The feature `model` adds models of the kernel's drivers; `defmt` adds `defmt::Format`.
+//! The feature `model` adds models of the kernel's drivers, and a fake event on which to test a reader;
+//! `defmt` adds `defmt::Format`.
 #![no_std]
 #![warn(missing_debug_implementations)]
 
@@ -44,7 +46,9 @@ extern crate std;
 
 mod attr;
 mod describe;
+pub mod dma;
 mod driver;
+mod journal;
 mod ledger;
 #[cfg(feature = "model")]
 pub mod model;
@@ -58,12 +62,15 @@ pub mod snapshot;
 
 pub use attr::{Attr, AttrFlags, SampleType};
 pub use driver::Driver;
+pub use journal::Journal;
 pub use ledger::{Gap, GapKind, Ledger};
 #[cfg(all(target_has_atomic = "64", not(loom)))]
 pub use page::ControlPage;
-pub use page::{MmapPage, TimeConv};
+pub use page::{Dump, DumpError, MmapPage, TimeConv};
 pub use position::{Position, Width};
 pub use record::AuxFlags;
+#[cfg(not(loom))]
+pub use ring::StaticRing;
 pub use ring::{
     CacheHook, Consumer, Counter, Ended, Full, Grant, LayoutError, NativeCounter, Overrun,
     Producer, Ring, Segment, TooLong,

@@ -121,10 +121,16 @@ pub struct ConfigError {
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { field, bytes } = self;
-        write!(
-            f,
-            "a {field} of {bytes} bytes is not a power of two that suits the ring"
-        )
+        match *field {
+            "memory" => write!(
+                f,
+                "{bytes} bytes of memory cannot hold the page and the rings"
+            ),
+            _ => write!(
+                f,
+                "a {field} of {bytes} bytes is not a power of two that suits the ring"
+            ),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! with bytes that the caller supplies. A [`Scenario`] runs one against a tardy
 //! reader and counts the loss. The rules come from the drivers' source, and tests
 //! compare them with the drivers themselves. They cover normal mode, not overwrite mode.
+//! A [`FakeEvent`] puts one behind a control page, to test a reader of your own.
 //!
 //! ```
 //! use aux_core::model::{Config, Hardware, Model};
@@ -30,6 +31,8 @@
 
 mod config;
 mod etr;
+#[cfg(all(target_has_atomic = "64", not(loom)))]
+mod fake;
 mod limit;
 mod pt;
 mod run;
@@ -37,5 +40,7 @@ mod scenario;
 mod tracer;
 
 pub use config::{Config, ConfigError, Hardware};
+#[cfg(all(target_has_atomic = "64", not(loom)))]
+pub use fake::{FakeEvent, Mismatch, Setup};
 pub use scenario::{Outcome, Reader, Scenario};
 pub use tracer::{Model, Step};

@@ -79,6 +79,11 @@ impl<'a, C: Counter> Model<'a, C> {
         !matches!(self.state, State::Stopped)
     }
 
+    #[cfg(all(target_has_atomic = "64", not(loom)))]
+    pub(super) fn position(&self) -> crate::Position {
+        self.producer.position()
+    }
+
     /// Enables the event, or schedules it in. Does nothing if it is running.
     pub fn start(&mut self) -> Step {
         let mut step = Step::default();

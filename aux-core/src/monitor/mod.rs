@@ -30,7 +30,7 @@ use core::ops::RangeInclusive;
 use crate::{AuxFlags, Counter, Driver, GapKind, Grant, Position};
 
 /// A data ring with less room than this may have dropped a truncation's record.
-const RECORD_ROOM: u64 = 160;
+pub(crate) const RECORD_ROOM: u64 = 160;
 /// Restarts that bring no trace: this many are tried at once, and this many in all.
 const EAGER_RESTARTS: u8 = 3;
 const MOST_RESTARTS: u8 = 8;
@@ -137,6 +137,7 @@ impl Monitor {
     }
 
     /// An AUX record tells of `len` bytes from `start`.
+    #[inline]
     pub fn segment(
         &mut self,
         start: Position,
@@ -188,6 +189,7 @@ impl Monitor {
 
     /// The same for the data ring, which when full drops records and says so only later.
     /// `announced` is what [`announced`](Self::announced) gave before these records were read.
+    #[inline]
     pub fn release_records<C: Counter>(
         &mut self,
         grant: &mut Grant<'_, '_, C>,

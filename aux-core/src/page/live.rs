@@ -103,6 +103,12 @@ impl<'a> ControlPage<'a> {
         map_field!(page.aux_size).write(size);
     }
 
+    /// The size that was announced; 0 while nobody has set out to map an AUX ring.
+    pub fn aux_size(&self) -> u64 {
+        let page = self.fields();
+        map_field!(page.aux_size).read()
+    }
+
     /// The AUX head as published, for overwrite mode, which has no consumer.
     pub fn aux_head(&self) -> Position {
         let page = self.fields();

@@ -1,11 +1,13 @@
 //! The control page that starts every perf mapping.
 
+mod dump;
 #[cfg(all(target_has_atomic = "64", not(loom)))]
 mod live;
 mod time;
 
 use core::mem::offset_of;
 
+pub use dump::{Dump, DumpError};
 #[cfg(all(target_has_atomic = "64", not(loom)))]
 pub use live::ControlPage;
 pub use time::TimeConv;

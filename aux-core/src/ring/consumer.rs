@@ -4,7 +4,7 @@ use core::fmt;
 use core::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::shared::Shared;
-use super::{CacheHook, Counter, NativeCounter};
+use super::{Cache, CacheHook, Counter, LayoutError, NativeCounter};
 use crate::Position;
 
 /// The reading end of a ring, from [`Ring::split`](crate::Ring::split) or a control page.
@@ -18,7 +18,7 @@ pub struct Consumer<'a, C: Counter = NativeCounter> {
     published: Position,
     /// The bits that a published tail may have.
     tail_mask: u64,
-    invalidate: Option<CacheHook>,
+    cache: Cache,
 }
 
 /// A head that cannot be right: more than a ring past the tail, or behind an earlier head.
@@ -43,7 +43,7 @@ impl<'a, C: Counter> Consumer<'a, C> {
             seen: tail,
             published: tail,
             tail_mask: (tail_alignment as u64).wrapping_neg(),
-            invalidate: None,
+            cache: Cache::NONE,
         }
     }
 
@@ -51,8 +51,18 @@ impl<'a, C: Counter> Consumer<'a, C> {
     /// producer whose DMA goes past this core's cache.
     #[must_use]
     pub fn with_cache_invalidate(mut self, invalidate: CacheHook) -> Self {
-        self.invalidate = Some(invalidate);
+        self.cache.hook = Some(invalidate);
         self
+    }
+
+    /// Widens what the cache hook is given to whole lines of `bytes`.
+    ///
+    /// # Errors
+    ///
+    /// If the ring does not start and end on a line's edge.
+    pub fn with_cache_line(mut self, bytes: usize) -> Result<Self, LayoutError> {
+        self.cache.set_line(bytes, self.shared.ring())?;
+        Ok(self)
     }
 
     /// The size of the ring in bytes.
@@ -84,9 +94,7 @@ impl<'a, C: Counter> Consumer<'a, C> {
                     size: self.size(),
                 });
             }
-            if let Some(invalidate) = self.invalidate {
-                self.shared.maintain(invalidate, self.seen, fresh as usize);
-            }
+            (self.cache).maintain(self.shared.spans(self.seen, fresh as usize));
             self.seen = self.seen.advance(fresh);
         }
         Ok(Grant {

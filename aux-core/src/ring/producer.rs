@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::shared::Shared;
-use super::{CacheHook, Counter, NativeCounter};
+use super::{Cache, CacheHook, Counter, LayoutError, NativeCounter};
 use crate::record::Aux;
 use crate::{AuxFlags, Position};
 
@@ -19,7 +19,7 @@ pub struct Producer<'a, C: Counter = NativeCounter> {
     mark: Position,
     /// Never 0.
     watermark: usize,
-    clean: Option<CacheHook>,
+    cache: Cache,
 }
 
 /// The ring has no room. The kernel would now stop tracing and wake the reader.
@@ -51,7 +51,7 @@ pub struct Ended {
 }
 
 impl<'a, C: Counter> Producer<'a, C> {
-    pub(super) fn new(shared: Shared<'a, C>) -> Self {
+    pub(crate) fn new(shared: Shared<'a, C>) -> Self {
         let head = Position(shared.head.observe());
         let producer = Self {
             tail: Position(shared.tail.observe()),
@@ -60,7 +60,7 @@ impl<'a, C: Counter> Producer<'a, C> {
             room: 0,
             mark: head,
             watermark: 1,
-            clean: None,
+            cache: Cache::NONE,
         };
         producer.with_watermark(0)
     }
@@ -80,8 +80,18 @@ impl<'a, C: Counter> Producer<'a, C> {
     /// whose DMA goes past this core's cache.
     #[must_use]
     pub fn with_cache_clean(mut self, clean: CacheHook) -> Self {
-        self.clean = Some(clean);
+        self.cache.hook = Some(clean);
         self
+    }
+
+    /// Widens what the cache hook is given to whole lines of `bytes`.
+    ///
+    /// # Errors
+    ///
+    /// If the ring does not start and end on a line's edge.
+    pub fn with_cache_line(mut self, bytes: usize) -> Result<Self, LayoutError> {
+        self.cache.set_line(bytes, self.shared.ring())?;
+        Ok(self)
     }
 
     /// The size of the ring in bytes.
@@ -132,9 +142,7 @@ impl<'a, C: Counter> Producer<'a, C> {
     /// Publishes `bytes`, which are at most `room`, and applies the wake test.
     #[inline]
     fn publish(&mut self, bytes: usize) -> bool {
-        if let Some(clean) = self.clean {
-            self.shared.maintain(clean, self.head, bytes);
-        }
+        self.cache.maintain(self.shared.spans(self.head, bytes));
         self.head = self.head.advance(bytes as u64);
         self.room = self.room.saturating_sub(bytes);
         self.shared.head.publish(self.head.0);

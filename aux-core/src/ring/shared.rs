@@ -4,7 +4,7 @@
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 
-use super::{CacheHook, Consumer, Counter, Grant, LayoutError, NativeCounter, Producer};
+use super::{Consumer, Counter, Grant, LayoutError, NativeCounter, Producer};
 use crate::{Position, Width};
 
 /// A ring over the caller's own buffer, for firmware, tests and software sources.
@@ -34,7 +34,7 @@ pub struct Ring<'a, C: Counter = NativeCounter> {
 
 /// Keeps two cores from fighting over one line; a microcontroller has one core and little RAM.
 #[cfg_attr(target_has_atomic = "64", repr(align(128)))]
-struct OwnCacheLine<C>(C);
+pub(super) struct OwnCacheLine<C>(pub C);
 
 impl<'a, C: Counter> Ring<'a, C> {
     /// An empty ring at position 0. The buffer's length must be a power of two.
@@ -66,22 +66,15 @@ impl<'a, C: Counter> Ring<'a, C> {
     /// The two ends, which may go to different threads or interrupt levels.
     /// They continue from the counters as last published.
     pub fn split(&mut self) -> (Producer<'_, C>, Consumer<'_, C>) {
-        let size = self.buffer.len();
-        let base = NonNull::from(&mut *self.buffer).cast();
-        let shared = || Shared {
-            head: &self.head.0,
-            tail: &self.tail.0,
-            base,
-            size,
-            mask: C::WIDTH.mask(),
-            memory: PhantomData,
-        };
+        let memory = NonNull::from(&mut *self.buffer);
+        // SAFETY: `new` checked the size, and the buffer is borrowed for as long as its two ends.
+        let shared = || unsafe { Shared::over([&self.head.0, &self.tail.0], memory, C::WIDTH) };
         let consumer = Consumer::new(shared(), self.tail_alignment);
         (Producer::new(shared()), consumer)
     }
 }
 
-fn check_size(bytes: usize, width: Width) -> Result<(), LayoutError> {
+pub(crate) const fn check_size(bytes: usize, width: Width) -> Result<(), LayoutError> {
     if bytes >= 2 && bytes.is_power_of_two() && bytes as u64 <= width.mask() {
         Ok(())
     } else {
@@ -117,6 +110,25 @@ unsafe impl<C: Counter> Send for Shared<'_, C> {}
 unsafe impl<C: Counter> Sync for Shared<'_, C> {}
 
 impl<'a, C: Counter> Shared<'a, C> {
+    /// # Safety
+    ///
+    /// `memory` is valid for `'a`, and its length passes [`check_size`]. It gets at most one
+    /// producer and one consumer, with these counters, and nothing else uses their bytes.
+    pub(crate) unsafe fn over(
+        [head, tail]: [&'a C; 2],
+        memory: NonNull<[u8]>,
+        width: Width,
+    ) -> Self {
+        Self {
+            head,
+            tail,
+            base: memory.cast(),
+            size: memory.len(),
+            mask: width.mask(),
+            memory: PhantomData,
+        }
+    }
+
     /// The consumer of a ring that something outside this program fills.
     ///
     /// # Safety
@@ -126,21 +138,15 @@ impl<'a, C: Counter> Shared<'a, C> {
     /// stores to `tail`.
     #[cfg(all(target_has_atomic = "64", not(loom)))]
     pub(crate) unsafe fn foreign_consumer(
-        [head, tail]: [&'a C; 2],
+        counters: [&'a C; 2],
         memory: NonNull<[u8]>,
         width: Width,
         tail_alignment: usize,
     ) -> Result<Consumer<'a, C>, LayoutError> {
         check_size(memory.len(), width)?;
         check_tail_alignment(tail_alignment, memory.len())?;
-        let shared = Self {
-            head,
-            tail,
-            base: memory.cast(),
-            size: memory.len(),
-            mask: width.mask(),
-            memory: PhantomData,
-        };
+        // SAFETY: the size is checked, and the rest is the caller's promise.
+        let shared = unsafe { Self::over(counters, memory, width) };
         Ok(Consumer::new(shared, tail_alignment))
     }
 
@@ -150,26 +156,28 @@ impl<'a, C: Counter> Shared<'a, C> {
         Position(raw).since(from) & self.mask
     }
 
-    /// The `len` bytes from `start`, cut at the wrap. They lie within the ring whatever `len` is.
     #[inline]
-    pub(super) fn spans(&self, start: Position, len: usize) -> [*mut [u8]; 2] {
-        let len = len.min(self.size);
-        let offset = start.0 as usize & self.size.wrapping_sub(1);
-        let first = len.min(self.size.wrapping_sub(offset));
-        let base = self.base.as_ptr();
-        [
-            ptr::slice_from_raw_parts_mut(base.wrapping_add(offset), first),
-            ptr::slice_from_raw_parts_mut(base, len.wrapping_sub(first)),
-        ]
+    pub(super) fn ring(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.base.as_ptr(), self.size)
     }
 
-    pub(super) fn maintain(&self, hook: CacheHook, start: Position, len: usize) {
-        for span in self.spans(start, len) {
-            if !span.is_empty() {
-                hook(span.cast(), span.len());
-            }
-        }
+    #[inline]
+    pub(super) fn spans(&self, start: Position, len: usize) -> [*mut [u8]; 2] {
+        spans(self.ring(), start, len)
     }
+}
+
+/// The `len` bytes from `start`, cut at the wrap. They lie within the ring whatever `len` is.
+#[inline]
+pub(crate) fn spans(ring: *mut [u8], start: Position, len: usize) -> [*mut [u8]; 2] {
+    let (base, size) = (ring.cast::<u8>(), ring.len());
+    let len = len.min(size);
+    let offset = start.0 as usize & size.wrapping_sub(1);
+    let first = len.min(size.wrapping_sub(offset));
+    [
+        ptr::slice_from_raw_parts_mut(base.wrapping_add(offset), first),
+        ptr::slice_from_raw_parts_mut(base, len.wrapping_sub(first)),
+    ]
 }
 
 impl<C: Counter> Grant<'_, '_, C> {

@@ -40,7 +40,7 @@ impl Laps {
         let mut snapshot = Snapshot::ending_at(end, end.since(self.end), ring);
         snapshot.uncertain = lapped.is_none();
         self.end = end;
-        self.hashes = WINDOWS.map(|len| hash(self.window(len, ring)));
+        self.hashes = WINDOWS.map(|len| hash(FRESH_HASH, self.window(len, ring)));
         snapshot
     }
 
@@ -53,7 +53,7 @@ impl Laps {
         let untouched = ring.len().saturating_sub(distance);
         let mut windows = WINDOWS.iter().zip(&self.hashes);
         let (&len, &remembered) = windows.rfind(|&(&len, _)| len <= untouched)?;
-        if hash(self.window(len, ring)) != remembered {
+        if hash(FRESH_HASH, self.window(len, ring)) != remembered {
             return Some(true);
         }
         let mut bytes = self.window(len, ring);
@@ -77,9 +77,11 @@ fn lapped_fresh_ring(end: Position, ring: &[u8]) -> Option<bool> {
     (beyond.len() > LONGEST_PADDING).then_some(false)
 }
 
-/// FNV-1a.
-fn hash<'r>(bytes: impl Iterator<Item = &'r u8>) -> u64 {
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
+pub(crate) const FRESH_HASH: u64 = 0xcbf2_9ce4_8422_2325;
+
+/// FNV-1a, continued from `start`.
+pub(crate) fn hash<'r>(start: u64, bytes: impl Iterator<Item = &'r u8>) -> u64 {
+    bytes.fold(start, |hash, &byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
     })
 }

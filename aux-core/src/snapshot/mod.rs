@@ -22,6 +22,8 @@
 mod laps;
 
 use laps::Laps;
+#[cfg(all(feature = "model", target_has_atomic = "64", not(loom)))]
+pub(crate) use laps::{FRESH_HASH, hash};
 
 use crate::{Driver, Position, Width};
 
@@ -67,11 +69,7 @@ impl<'r> Snapshot<'r> {
 
     /// The bytes, oldest first. The second slice follows the wrap.
     pub fn slices(&self) -> [&'r [u8]; 2] {
-        let start = offset(self.position(), self.ring);
-        let (early, late) = self.ring.split_at_checked(start).unwrap_or_default();
-        let first = late.get(..self.len).unwrap_or(late);
-        let second = early.get(..self.len.wrapping_sub(first.len()));
-        [first, second.unwrap_or(early)]
+        crate::ring::slices(self.ring, self.position(), self.len)
     }
 
     /// Whether the ring's contents could not show if the hardware had gone round.
@@ -79,6 +77,12 @@ impl<'r> Snapshot<'r> {
     /// or be zeros, which decode as padding.
     pub fn wrap_is_uncertain(&self) -> bool {
         self.uncertain
+    }
+
+    /// Its newest `limit` bytes.
+    pub fn newest(mut self, limit: usize) -> Self {
+        self.len = self.len.min(limit);
+        self
     }
 
     /// The same snapshot, begun earlier if that lets it start with `packet` and hold at most
@@ -107,8 +111,13 @@ impl<'r> Snapshot<'r> {
         }
     }
 
-    fn newest(mut self, limit: usize) -> Self {
-        self.len = self.len.min(limit);
+    /// Leaves out what SPE's hardware has begun to overwrite: a record starts at each half of the ring.
+    fn without_broken_half(mut self) -> Self {
+        if self.len == self.ring.len() {
+            let half = self.len / 2;
+            let to_next_half = offset(self.end, self.ring).wrapping_neg() & half.saturating_sub(1);
+            self.len = self.len.wrapping_sub(to_next_half);
+        }
         self
     }
 }
@@ -153,6 +162,19 @@ impl Rule {
         })
     }
 
+    /// All the trace before `head` that is still in `ring`, whether or not it is new.
+    pub fn take_all<'r>(&mut self, head: Position, ring: &'r [u8]) -> Snapshot<'r> {
+        let new = self.take(head, ring, usize::MAX);
+        let all = Snapshot {
+            uncertain: new.uncertain,
+            ..Snapshot::ending_at(new.end, new.end.0, ring)
+        };
+        match self.0 {
+            Place::Spe(_) => all.without_broken_half(),
+            Place::IntelPt(_) | Place::CoreSight(_) => all,
+        }
+    }
+
     /// The new trace before `head`, or its newest `limit` bytes. `ring` is the whole ring,
     /// whose length is a power of two.
     ///
@@ -160,15 +182,7 @@ impl Rule {
     pub fn take<'r>(&mut self, head: Position, ring: &'r [u8], limit: usize) -> Snapshot<'r> {
         match &mut self.0 {
             Place::IntelPt(laps) => laps.follow(head, ring).newest(limit),
-            Place::Spe(laps) => {
-                let mut snapshot = laps.follow(head, ring);
-                if snapshot.len == ring.len() {
-                    let half = ring.len() / 2;
-                    let to_next_half = offset(head, ring).wrapping_neg() & half.saturating_sub(1);
-                    snapshot.len = ring.len().wrapping_sub(to_next_half);
-                }
-                snapshot.newest(limit)
-            }
+            Place::Spe(laps) => laps.follow(head, ring).without_broken_half().newest(limit),
             Place::CoreSight(end) => {
                 // Only a 32-bit kernel's head, which is sign-extended, can seem to go back.
                 let width = match head.0.cast_signed() < end.0.cast_signed() {

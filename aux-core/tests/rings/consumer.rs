@@ -149,6 +149,50 @@ fn cache_hooks_see_each_byte_once() {
 }
 
 #[test]
+fn cache_hooks_get_whole_lines_within_the_ring() {
+    static RING: aux_core::StaticRing<128> = aux_core::StaticRing::new();
+    static CALLS: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
+    fn hook(start: *const u8, len: usize) {
+        let offset = start.addr() - (&raw const RING).addr();
+        CALLS.lock().unwrap().push((offset, len));
+    }
+    let producer = RING.producer().unwrap().with_cache_clean(hook);
+    let consumer = RING.consumer().unwrap().with_cache_invalidate(hook);
+    let mut producer = producer.with_cache_line(32).unwrap();
+    let mut consumer = consumer.with_cache_line(32).unwrap();
+    for (len, spans) in [
+        (1, vec![(0, 32)]),
+        (31, vec![(0, 32)]),
+        (33, vec![(32, 64)]),
+        (64, vec![(64, 64), (0, 32)]),
+    ] {
+        produce(&mut producer, len);
+        assert_eq!(std::mem::take(&mut *CALLS.lock().unwrap()), spans);
+        consume(&mut consumer, len);
+        assert_eq!(std::mem::take(&mut *CALLS.lock().unwrap()), spans);
+    }
+}
+
+#[test]
+fn a_cache_line_that_the_ring_would_share_with_a_neighbour_is_refused() {
+    #[repr(align(64))]
+    struct Aligned([u8; 128]);
+    let mut memory = Aligned([0; 128]);
+    for (start, len, line, fits) in [
+        (32, 64, 32, true),
+        (16, 64, 32, false),
+        (0, 32, 64, false),
+        (0, 64, 24, false),
+        (0, 64, 0, false),
+    ] {
+        let mut ring: Ring = Ring::new(&mut memory.0[start..][..len]).unwrap();
+        let (producer, consumer) = ring.split();
+        assert_eq!(producer.with_cache_line(line).is_ok(), fits);
+        assert_eq!(consumer.with_cache_line(line).is_ok(), fits);
+    }
+}
+
+#[test]
 fn debug_output_shows_positions_and_no_trace() {
     let mut buffer = [0; 64];
     let mut ring: Ring = Ring::new(&mut buffer).unwrap().starting_at(Position(9));

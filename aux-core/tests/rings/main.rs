@@ -2,6 +2,8 @@
 
 mod abi;
 mod consumer;
+mod dma;
+mod dump;
 mod exhaustive;
 mod kernel;
 mod ledger;

@@ -9,9 +9,7 @@ use core::cell::RefCell;
 
 use aux_core::{Consumer, Overrun, Position, Producer};
 use cortex_m::interrupt::{self, Mutex};
-use cortex_m::peripheral::syst::SystClkSource;
 use cortex_m_rt::{entry, exception};
-use defmt_semihosting as _;
 use semihosting::process::exit;
 
 const TOTAL: u64 = 128 << 10;
@@ -65,18 +63,8 @@ fn main() -> ! {
     interrupt::free(|token| HANDOVER.borrow(token).replace(Some(producer)));
     defmt::println!("start at {:#x}", consumer.position());
 
-    let mut timer = defmt::unwrap!(cortex_m::Peripherals::take()).SYST;
-    timer.set_clock_source(SystClkSource::Core);
-    timer.set_reload(5_000);
-    timer.enable_interrupt();
-    timer.enable_counter();
-
+    firmware::start_ticks();
     let wrong = defmt::unwrap!(receive(&mut consumer));
     defmt::println!("end at {:#x}, {} bytes wrong", consumer.position(), wrong);
     exit(i32::from(wrong != 0))
-}
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    exit(101)
 }

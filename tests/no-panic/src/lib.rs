@@ -10,6 +10,7 @@ use core::hint::black_box;
 use core::ops::BitOr;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use aux_core::dma::*;
 use aux_core::model::*;
 use aux_core::monitor::*;
 use aux_core::record::*;
@@ -31,12 +32,26 @@ macro_rules! keep {
     };
 }
 
+struct Channel;
+
+impl Registers for Channel {
+    const BURST: usize = 4;
+
+    fn offset(&mut self) -> usize {
+        black_box(0)
+    }
+
+    fn take_wrap(&mut self) -> bool {
+        black_box(false)
+    }
+}
+
 fn rings<C: Counter>() {
     keep! {
         Ring<C>: new starting_at with_tail_alignment split;
-        Consumer<C>: with_cache_invalidate size position published_tail grant skip_to_head;
+        Consumer<C>: with_cache_invalidate with_cache_line size position published_tail grant skip_to_head;
         Grant<C>: position len is_empty ring_is_full slices first release_first release;
-        Producer<C>: with_watermark with_cache_clean size position begin begin_for resume;
+        Producer<C>: with_watermark with_cache_clean with_cache_line size position begin begin_for resume;
         Segment<C>: position free wakeup slices write skip end;
         Model<C>: new is_running start stop trace;
     }
@@ -47,7 +62,7 @@ fn rings<C: Counter>() {
 fn reading() {
     keep! {
         Position: advance since is_before unwrap_near;
-        ControlPage: new time_conv announce_aux aux_head data_consumer aux_consumer;
+        ControlPage: new time_conv announce_aux aux_size aux_head data_consumer aux_consumer;
         MmapPage: time_conv;
         TimeConv: nanoseconds;
         Driver: tail_alignment needs_flush sync_packet sync_period is_unframed pairs_records;
@@ -55,8 +70,12 @@ fn reading() {
         Record: header slices body contiguous trailer_offset;
         Attr: new dummy for_older_kernel trailer_fields trailer_back;
         AuxFlags: contains bitor;
-        Snapshot: position len is_empty slices wrap_is_uncertain reaching_back_to;
-        Rule: new take;
+        Snapshot: position len is_empty slices wrap_is_uncertain reaching_back_to newest;
+        Rule: new take take_all;
+        Dump: aux data position slices ring_is_full;
+        Journal: new take release snapshot gaps is_whole note needs_restart disabled trust;
+        StaticRing<64>: new producer consumer;
+        DmaConsumer<Channel>: new with_cache_invalidate read;
         Gap: new of reach;
         GapKind: is_loss is_certain name;
         Ledger<16>: new log gaps widen count amount losses;
@@ -84,6 +103,8 @@ fn planning() {
         Hardware: driver;
         Config: new;
         Step: records;
+        Setup: new memory_bytes;
+        FakeEvent: new enable disable run check mapping page data aux set_data_tail set_aux_tail;
         Scenario: new run;
     }
     black_box(<Hardware as From<Driver>>::from as *const ());
@@ -98,6 +119,8 @@ fn errors() {
         Malformed: fmt;
         Shortfall: fmt;
         ConfigError: fmt;
+        DumpError: fmt;
+        Mismatch: fmt;
     }
 }
 
