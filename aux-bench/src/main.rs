@@ -19,6 +19,7 @@ const SUITES: &[(&str, fn())] = &[
     ("lab-machines", lab::other_machines),
     ("lab-rate", lab::highest_rates),
     ("lab-cost", lab::costs),
+    ("lab-takes", lab::takes),
     ("threads", threads::run),
     ("drain", drain::run),
     ("disk", drain::cpu_to_disk),

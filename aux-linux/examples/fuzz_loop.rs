@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         tracer.disable()?;
 
-        // A real fuzzer would decode `trace.slices()` into coverage here.
+        // A real fuzzer would decode `trace.bytes()` into coverage here, as `fork_server` does.
         let trace = tracer.take()?;
         bytes += trace.len();
         incomplete += u32::from(!trace.is_whole());

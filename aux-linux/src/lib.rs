@@ -2,7 +2,9 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | trace your own thread and get the bytes | [`Tracer`] |
+//! | trace one thread and get the bytes | [`Tracer`] |
+//! | get them from an event that you opened | [`Reader`] |
+//! | get those of whole processes or CPUs | [`Capture`] |
 //! | record a command to a file that perf decodes | [`Recorder`] |
 //! | do that from your own event loop | [`Recording`] |
 //! | know which ring sizes fit before mapping them | [`plan`] |
@@ -11,15 +13,19 @@
 //! With `default-features = false` this is the library alone, without clap.
 
 mod capture;
-mod host;
 pub mod plan;
 mod pmu;
 pub mod probe;
 mod record;
 mod sys;
+mod tracer;
 
 use aux_base::cpus;
 pub use aux_base::{Error, ErrorKind, Notice, Result, Setting};
 pub use aux_core;
-pub use capture::{Target, Trace, Tracer};
-pub use record::{Command, Ending, Hardware, Progress, Recorder, Recording, Snapshots, Summary};
+pub use capture::Target;
+pub use record::{
+    Capture, Command, Ending, Hardware, Origin, Progress, Recorder, Recording, Sink, Snapshots,
+    Summary,
+};
+pub use tracer::{Decoding, Mapping, Reader, Trace, Tracer, TracerBuilder};

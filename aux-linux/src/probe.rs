@@ -4,10 +4,10 @@
 use aux_core::{Attr, AttrFlags, Driver};
 
 pub use crate::capture::kernel_can_hold;
-use crate::host::{self, Platform, Privilege, Sysfs};
 use crate::pmu::{self, Scope, cs_etm};
 use crate::sys::event::Event;
 use crate::{Error, Notice};
+use aux_host::{Platform, Privilege, Sysfs};
 
 /// What kind of machine this is.
 #[derive(Debug)]
@@ -44,7 +44,7 @@ pub fn system() -> System {
         wsl: platform.wsl,
         kpti: platform.kpti,
         kpti_obstacle: platform.kpti_obstacle(),
-        old_kernel: host::old_kernel(),
+        old_kernel: aux_host::old_kernel(),
     }
 }
 
@@ -72,14 +72,14 @@ pub fn access() -> Access {
         let (mut attr, tid) = (Attr::dummy(), cpu.is_none().then_some(0));
         attr.flags.set(AttrFlags::EXCLUDE_KERNEL, !with_kernel);
         let errno = Event::open(&mut attr, tid, cpu).err()?;
-        Some(host::why_not_opened(errno, &attr, tid).1.into())
+        Some(aux_host::why_not_opened(errno, &attr, tid).1.into())
     };
     let first_cpu = Sysfs::root().online_cpus().map_or(0, |cpus| cpus[0]);
     let Privilege { paranoid, capable } = Privilege::current();
     Access {
         perf_event_paranoid: paranoid,
         cap_perfmon: capable,
-        seccomp: host::under_seccomp(),
+        seccomp: aux_host::under_seccomp(),
         user_space_refusal: refusal(false, None),
         kernel_refusal: refusal(true, None),
         whole_cpu_refusal: refusal(false, Some(first_cpu)),
@@ -114,7 +114,7 @@ pub struct Pmu {
 pub fn pmus() -> Result<Vec<Pmu>, Error> {
     let sysfs = Sysfs::root();
     let names = Some(pmu::discover(&sysfs)).filter(|names| !names.is_empty());
-    let names = names.ok_or_else(|| host::no_trace_pmu(&sysfs, None))?;
+    let names = names.ok_or_else(|| aux_host::no_trace_pmu(&sysfs, None))?;
     Ok(names
         .into_iter()
         .map(|name| read_pmu(&sysfs, name))

@@ -159,3 +159,21 @@ pub fn costs() {
         );
     }
 }
+
+pub fn takes() {
+    let program = host::cargo_build(&["--release", "-p", "aux-bench", "--bin", "take-costs"]);
+    table(&[
+        "Linux",
+        "Instructions for",
+        "aux-linux",
+        "perf-event-open",
+        "Ratio",
+    ]);
+    for kernel in [Kernel::X86_6_12, Kernel::X86Newest] {
+        let mut guest = Machine(kernel, Cpus::Counted).guest("rate=0 tick_us=4096");
+        guest.install(&program);
+        for row in guest.root("take-costs").ok().stdout.lines() {
+            println!("| {} {row}", kernel.name());
+        }
+    }
+}

@@ -4,12 +4,11 @@ mod hold_probe;
 mod open;
 mod target;
 mod template;
-mod tracer;
 
 use std::ffi::CString;
 
 use aux_base::Context;
-use aux_core::{AttrFlags, Driver, Position, TimeConv};
+use aux_core::{Attr, AttrFlags, Driver, Position, TimeConv};
 use aux_drain::{Ends, Events, Fingerprint, PairReader, Reopened, Source, WantedClues};
 use aux_perfdata::sink::Queue;
 
@@ -18,12 +17,11 @@ use self::open::DescriptorLimit;
 pub(crate) use self::target::Subjects;
 pub use self::target::Target;
 pub(crate) use self::template::{Manner, Template, templates};
-pub use self::tracer::{Trace, Tracer};
 use crate::Result;
-use crate::host::Sysfs;
 use crate::plan::Plan;
 use crate::sys::event::{Event, Owner};
 use crate::sys::mapping::Rings;
+use aux_host::Sysfs;
 
 /// All that it takes to open a pair's events, now or when its CPU returns.
 #[derive(Clone)]
@@ -33,12 +31,14 @@ pub(crate) struct Request {
     pub driver: Driver,
     pub per_cpu: bool,
     pub overwrite: bool,
+    /// Whether each AUX ring is mapped twice, back to back, where that is free.
+    pub mirrored: bool,
     pub filter: Option<CString>,
     /// Whether ENOMEM for an AUX ring may mean that there is no path to a sink.
     pub has_sinks: bool,
 }
 
-pub(crate) struct Capture {
+pub(crate) struct OpenEvents {
     pub request: Request,
     pub plan: Plan,
     /// False if threads went on coming and going too fast to be sure that all are traced.
@@ -87,9 +87,17 @@ impl PairEvents {
     }
 }
 
-impl Capture {
+impl OpenEvents {
     pub fn pair_count(&self) -> usize {
         self.pairs.len()
+    }
+
+    /// The parts of a capture that has one event: that, its rings, its attr and their plan.
+    pub fn into_only(mut self) -> (Event, Rings, Attr, Plan) {
+        let mut pair = self.pairs.remove(0);
+        let rings = pair.rings.expect("a capture has a pair with trace");
+        let attr = self.request.templates[0].event.attr;
+        (pair.events.remove(0).event, rings, attr, self.plan)
     }
 
     /// A reader for each pair.
@@ -153,7 +161,7 @@ impl Capture {
     }
 }
 
-impl Source for Capture {
+impl Source for OpenEvents {
     fn ends(&mut self, pair: usize) -> Option<Ends<'_, 'static, 'static>> {
         let Rings { data, aux, .. } = self.pairs[pair].rings.as_mut()?;
         let aux = aux.as_mut().map(|aux| aux as _);

@@ -12,11 +12,11 @@ use rustix::io::Errno;
 use rustix::param::page_size;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Capture, Opened, PairEvents, Request, Subjects};
+use super::{OpenEvents, Opened, PairEvents, Request, Subjects};
 use crate::plan::Plan;
 use crate::sys::event::Event;
 use crate::sys::mapping::{AuxRing, MapError, Rings};
-use crate::{Error, ErrorKind, Result, cpus, host};
+use crate::{Error, ErrorKind, Result, cpus};
 
 /// How long to go on looking for threads that start while we attach, and the fewest looks.
 const ATTACH_TIME: Duration = Duration::from_millis(500);
@@ -38,7 +38,7 @@ impl From<Error> for Refusal {
     }
 }
 
-impl Capture {
+impl OpenEvents {
     /// Opens the events on `subjects`, with the rings of `plan` or, if they were defaults, smaller ones.
     pub fn open(request: &Request, plan: Plan, subjects: &Subjects) -> Result<Self> {
         plan.map_with(|plan| {
@@ -191,7 +191,7 @@ impl Capture {
             let event = Event::open(attr, tid, cpu).map_err(|errno| match errno {
                 Errno::SRCH => Refusal::Gone,
                 Errno::NODEV if tid.is_none() && pair.has_lost_cpu() => Refusal::Gone,
-                _ => host::open_failed(errno, &template.event.name, attr, tid, cpu).into(),
+                _ => aux_host::open_failed(errno, &template.event.name, attr, tid, cpu).into(),
             })?;
             if let Some(filter) = self.request.filter.as_ref().filter(|_| traces) {
                 (event.set_filter(filter))
@@ -228,6 +228,7 @@ impl Capture {
             bytes: plan.aux_bytes(),
             tail_alignment: (!request.overwrite)
                 .then(|| request.driver.tail_alignment(page_size())),
+            mirrored: request.mirrored,
         });
         let (ring, bytes, errno) = match Rings::map(&owner.event, plan.data_bytes(), aux) {
             Ok(rings) => return Ok(rings),
@@ -257,7 +258,7 @@ impl Capture {
                 "\n  the kernel is short of memory, or of contiguous memory; try a smaller {RING_SIZES}"
             );
         }
-        Err(host::kernel_failure(ErrorKind::Io, message)
+        Err(aux_host::kernel_failure(ErrorKind::Io, message)
             .caused_by(errno)
             .into())
     }

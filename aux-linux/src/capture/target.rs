@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use aux_perfdata::procfs;
 use aux_perfdata::sideband::Sideband;
 
-use crate::host::Sysfs;
 use crate::{Error, Result, cpus};
+use aux_host::Sysfs;
 
 /// Whom to trace.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,7 +34,6 @@ impl Target {
 }
 
 /// The threads or CPUs of a recording, checked against the machine.
-#[derive(Default)]
 pub(crate) struct Subjects {
     target: Target,
     /// The processes that the traced threads belong to at the start.
@@ -47,11 +46,19 @@ pub(crate) struct Subjects {
 }
 
 impl Subjects {
-    pub fn calling_thread() -> Self {
-        Self {
-            target: Target::Threads(vec![0]),
-            ..Self::default()
+    /// One thread, by default the calling one, on one CPU or on all.
+    pub fn thread(tid: Option<u32>, cpu: Option<u32>, sysfs: &Sysfs) -> Result<Self> {
+        let cpus = Self::resolve(&Target::Cpus(cpu.map(|cpu| vec![cpu])), sysfs)?.cpus;
+        if let Some(tid) = tid.filter(|tid| procfs::lineage(tid.cast_signed()).is_none()) {
+            return Err(Error::usage(format!("there is no process or thread {tid}")));
         }
+        Ok(Self {
+            target: Target::Threads(vec![tid.map_or(0, u32::cast_signed)]),
+            processes: BTreeSet::new(),
+            epochs: vec![None; cpus.len()],
+            online: cpus.clone(),
+            cpus,
+        })
     }
 
     pub fn resolve(target: &Target, sysfs: &Sysfs) -> Result<Self> {

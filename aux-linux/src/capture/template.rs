@@ -4,8 +4,8 @@ use aux_core::{Attr, AttrFlags, SampleType};
 use aux_perfdata::encode::EventDesc;
 
 use super::Target;
-use crate::host::Privilege;
 use crate::pmu::{Configured, Switches};
+use aux_host::Privilege;
 
 /// How the events are to follow their target.
 pub(crate) struct Manner {

@@ -4,8 +4,8 @@ use aux_core::sizing::{Budget, PageSize};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::host::{Sysfs, has_capability};
 use crate::{Error, ErrorKind, Result, cpus};
+use aux_host::{Sysfs, has_capability};
 
 /// A machine's limits on perf rings, as they apply to one process. Change the fields of
 /// [`Machine::current`] to describe another.

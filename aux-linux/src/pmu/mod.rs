@@ -14,8 +14,8 @@ use aux_core::{Attr, Driver};
 use aux_perfdata::header::TraceHeader;
 
 use self::device::Device;
-use crate::host::{Privilege, Sysfs, no_trace_pmu};
 use crate::{Error, Result, cpus};
+use aux_host::{Privilege, Sysfs, no_trace_pmu};
 
 /// Where an event will be opened.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use rustix::param::page_size;
 use super::{Device, EventSpec, uncovered};
 use crate::sys::event::Event;
 use crate::sys::mapping::{AuxRing, MapError, Rings};
-use crate::{Error, Result, host};
+use crate::{Error, Result};
 use aux_core::Attr;
 
 /// Whether an event's trace can get from a CPU to a sink.
@@ -37,7 +37,7 @@ impl Sinks {
             }
         }
         if chosen.is_none() && (spec.sink.is_some() || id != 0) {
-            let old_kernel = host::old_kernel();
+            let old_kernel = aux_host::old_kernel();
             return Err(Error::usage(match names.is_empty() {
                 true => format!(
                     "cs_etm has no sink {wanted}, nor any other; {}",
@@ -124,6 +124,7 @@ pub(super) fn kernel_finds_path(attr: &Attr, cpu: u32) -> bool {
     let aux = AuxRing {
         bytes: 4 * page_size(),
         tail_alignment: Some(1),
+        mirrored: false,
     };
     let refusal = Rings::map(&event, page_size(), Some(aux)).err();
     !matches!(refusal, Some(MapError::Aux(Errno::NOMEM)))

@@ -5,9 +5,9 @@ use aux_core::GapKind;
 use aux_drain::no_start_works;
 
 use super::{Ending, Recorder, Summary};
+use crate::ErrorKind;
 use crate::capture::Target;
 use crate::pmu::Configured;
-use crate::{ErrorKind, host};
 
 const DETACHED: &str = "the kernel does not let a privileged or unreadable program be traced";
 const FILTER: &str = "the address filter may match nothing that ran";
@@ -42,7 +42,7 @@ pub(super) fn explain_emptiness(
     };
     let message = format!("no trace arrived{but_status}: {cause}");
     match was_due {
-        true => summary.stored.failure = Some(host::kernel_failure(ErrorKind::Io, message)),
+        true => summary.stored.failure = Some(aux_host::kernel_failure(ErrorKind::Io, message)),
         false => summary.note(message),
     }
 }

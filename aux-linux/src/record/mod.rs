@@ -1,8 +1,7 @@
 //! Recording a command, running tasks or whole CPUs to a perf.data.
 
-mod control;
+mod capturing;
 mod emptiness;
-mod priority;
 mod recorder;
 mod recording;
 mod session;
@@ -12,6 +11,7 @@ mod step;
 mod summary;
 mod waiter;
 
+pub use capturing::{Capture, Origin, Sink};
 pub use recorder::{Recorder, Snapshots};
 pub use recording::{Command, Progress, Recording};
 pub use summary::{Ending, Hardware, Summary};

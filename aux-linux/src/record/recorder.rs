@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use aux_store::{Io, Settings};
 
-use super::{Recording, Summary};
+use super::{Capture, Recording, Sink, Summary};
 use crate::capture::Target;
 use crate::plan::RingSizes;
 use crate::{Notice, Result};
@@ -233,6 +233,16 @@ impl Recorder {
         command: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Recording> {
         Recording::start(self, &Vec::from_iter(command.into_iter().map(Into::into)))
+    }
+
+    /// Traces the [`target`](Self::target) into `sink`, and not into a file. The settings for a
+    /// command, a file and a priority play no part.
+    ///
+    /// # Errors
+    ///
+    /// If the request is wrong, or the events cannot be opened.
+    pub fn capture<S: Sink>(self, sink: S) -> Result<Capture<S>> {
+        Capture::start(self, sink)
     }
 
     /// Whether each CPU gets a ring, rather than each thread.

@@ -95,6 +95,13 @@ pub(super) struct Notices {
 }
 
 impl Notices {
+    pub fn new(recorder: &Recorder) -> Self {
+        Self {
+            listener: recorder.listener,
+            kept: Vec::new(),
+        }
+    }
+
     pub fn tell(&mut self, text: impl Into<String>) {
         let notice = Notice::from(text.into());
         match self.listener {
@@ -120,10 +127,7 @@ impl Recording {
     pub(super) fn start(recorder: Recorder, command: &[OsString]) -> Result<Self> {
         // Now, while Ctrl-C can still end the wait.
         let _fifo = output::await_reader(&recorder.store.output);
-        let notices = Notices {
-            listener: recorder.listener,
-            kept: Vec::new(),
-        };
+        let notices = Notices::new(&recorder);
         let session: Box<dyn Session> = match recorder
             .event
             .as_deref()

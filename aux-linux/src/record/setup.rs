@@ -5,65 +5,101 @@ use std::time::Instant;
 
 use aux_base::Bytes;
 use aux_base::mention::*;
-use aux_command::{Caught, Child, Group};
+use aux_command::{Caught, Child, Control, Group};
 use aux_core::AttrFlags;
 use aux_drain::{Drain, Events, FlushSchedule, Hold, Snapshotter, Source};
 use aux_perfdata::description::Description;
 use aux_perfdata::header::Circumstances;
 use aux_perfdata::procfs;
 use aux_perfdata::sideband::{Sideband, Trailer};
+use aux_perfdata::sink::Sink;
+use aux_store::Settings;
 use aux_store::output::is_standard_output;
-use aux_store::{Settings, Store};
 
-use super::control::Control;
-use super::priority::Priority;
 use super::recording::{Notices, open_output};
 use super::session::{HardwareSession, THREADS_CAN_LOSE};
 use super::waiter::Waiter;
 use super::{Recorder, Snapshots};
-use crate::capture::{Capture, Manner, Request, Subjects, Target, kernel_can_hold, templates};
-use crate::host::{Gauge, Sysfs};
+use crate::capture::{Manner, OpenEvents, Request, Subjects, Target, kernel_can_hold, templates};
 use crate::plan::{Machine, Plan, RingSizes};
 use crate::pmu::{self, Configured, Scope, Switches, filter};
 use crate::{Error, ErrorKind, Result, Setting};
+use aux_host::{Gauge, Priority, Sysfs};
+
+/// A request that has been checked and planned.
+pub(super) struct Prepared {
+    pub subjects: Subjects,
+    configured: Configured,
+    request: Request,
+    plan: Plan,
+    snapshot_bytes: Option<u64>,
+}
+
+type Flushing = (FlushSchedule, Vec<Gauge>);
+
+pub(super) fn prepare(
+    recorder: &Recorder,
+    has_command: bool,
+    notices: &mut Notices,
+) -> Result<Prepared> {
+    refuse_conflicts(recorder, has_command)?;
+    let subjects = Subjects::resolve(&recorder.target, &Sysfs::root())?;
+    let (configured, request) = request(recorder, &subjects, notices)?;
+    let (plan, snapshot_bytes) = plan(recorder, &configured, &subjects, notices)?;
+    Ok(Prepared {
+        subjects,
+        configured,
+        request,
+        plan,
+        snapshot_bytes,
+    })
+}
+
+impl Prepared {
+    pub fn open(
+        &self,
+        recorder: &Recorder,
+        notices: &mut Notices,
+    ) -> Result<(OpenEvents, Option<Snapshotter>, Option<Flushing>)> {
+        let capture = OpenEvents::open(&self.request, self.plan.clone(), &self.subjects)?;
+        (capture.plan.notes().iter()).for_each(|note| notices.tell(note));
+        let snapshotter = snapshotter(recorder, self.snapshot_bytes, &capture, &self.subjects)?;
+        let flushing = flushing(recorder, &capture, notices);
+        Ok((capture, snapshotter, flushing))
+    }
+}
 
 pub(super) fn start(
     recorder: Recorder,
     command: &[OsString],
     mut notices: Notices,
 ) -> Result<HardwareSession> {
-    refuse_conflicts(&recorder, !command.is_empty())?;
-    let mut subjects = Subjects::resolve(&recorder.target, &Sysfs::root())?;
-    let (configured, request) = request(&recorder, &subjects, &mut notices)?;
-    let (plan, snapshot_bytes) = plan(&recorder, &configured, &subjects, &mut notices)?;
-
+    let mut prepared = prepare(&recorder, !command.is_empty(), &mut notices)?;
     let signals = Caught::catch(recorder.owns_process, recorder.lossless)?;
     let control = recorder.control.as_deref().map(Control::open).transpose()?;
     let piped = is_standard_output(&recorder.store.output);
-    let fork = || Child::fork(command, configured.environment, &signals.inheritance, piped);
+    let fork = || {
+        Child::fork(
+            command,
+            prepared.configured.environment,
+            &signals.inheritance,
+            piped,
+        )
+    };
     let mut child = (!command.is_empty()).then(fork).transpose()?;
     let mut holding = None;
     if let Some(child) = &mut child {
-        subjects.set_command(child.pid.as_raw_pid());
+        prepared.subjects.set_command(child.pid.as_raw_pid());
         if recorder.lossless {
-            holding = Some(hold(
-                child,
-                &recorder,
-                &configured,
-                &request,
-                &subjects,
-                &mut notices,
-            )?);
+            holding = Some(hold(child, &recorder, &prepared, &mut notices)?);
         }
     }
-    let capture = Capture::open(&request, plan, &subjects)?;
-    capture
-        .plan
-        .notes()
-        .iter()
-        .for_each(|note| notices.tell(note));
-    let snapshotter = snapshotter(&recorder, snapshot_bytes, &capture, &subjects)?;
-    let flushing = flushing(&recorder, &capture, &mut notices);
+    let (capture, snapshotter, flushing) = prepared.open(&recorder, &mut notices)?;
+    let Prepared {
+        configured,
+        subjects,
+        ..
+    } = prepared;
     require_time_conversion(&configured, &capture)?;
 
     let settings = Settings {
@@ -150,7 +186,14 @@ fn request(
     };
     let mut configured = pmu::configure(&Sysfs::root(), recorder.event.as_deref(), scope)?;
     let mut notes = std::mem::take(&mut configured.notes);
-    let filter = filter::for_kernel(&recorder.filters, &configured, cpu_wide, &mut notes);
+    // A command is not among them so far.
+    let running = (!cpu_wide).then(|| Vec::from_iter(subjects.processes()));
+    let filter = filter::for_kernel(
+        &recorder.filters,
+        &configured,
+        running.as_deref(),
+        &mut notes,
+    );
     notes.into_iter().for_each(|note| notices.tell(note));
     let manner = Manner {
         per_cpu,
@@ -163,6 +206,7 @@ fn request(
         driver: configured.driver,
         per_cpu,
         overwrite: recorder.snapshots.is_some(),
+        mirrored: false,
         filter: filter?,
         has_sinks: configured.advice.has_sinks,
     };
@@ -220,11 +264,10 @@ fn plan(
 fn hold(
     child: &mut Child,
     recorder: &Recorder,
-    configured: &Configured,
-    request: &Request,
-    subjects: &Subjects,
+    prepared: &Prepared,
     notices: &mut Notices,
 ) -> Result<(Hold, Group)> {
+    let request = &prepared.request;
     let (mut group, hold) = (Group::around(child)?, Hold::new(kernel_can_hold()));
     if !hold.by_kernel {
         notices.tell(format!(
@@ -244,8 +287,8 @@ fn hold(
         .contains(AttrFlags::INHERIT);
     if request.driver.needs_flush()
         && inherits
-        && subjects.online.len() > 1
-        && let Some(cpu) = child.confine(&configured.events[0].cpus)
+        && prepared.subjects.online.len() > 1
+        && let Some(cpu) = child.confine(&prepared.configured.events[0].cpus)
     {
         notices.tell(format!(
             "{LOSSLESS} keeps the command on CPU {cpu}, since CPUs that share a sink lose trace when they meet there"
@@ -254,11 +297,7 @@ fn hold(
     Ok((hold, group))
 }
 
-fn flushing(
-    recorder: &Recorder,
-    capture: &Capture,
-    notices: &mut Notices,
-) -> Option<(FlushSchedule, Vec<Gauge>)> {
+fn flushing(recorder: &Recorder, capture: &OpenEvents, notices: &mut Notices) -> Option<Flushing> {
     if !capture.request.driver.needs_flush() || capture.request.overwrite {
         if recorder.flush_interval.is_some() {
             notices.tell(format!(
@@ -279,7 +318,7 @@ fn flushing(
 fn snapshotter(
     recorder: &Recorder,
     limit: Option<u64>,
-    capture: &Capture,
+    capture: &OpenEvents,
     subjects: &Subjects,
 ) -> Result<Option<Snapshotter>> {
     if recorder.snapshots.is_none() {
@@ -307,7 +346,7 @@ fn snapshotter(
 
 /// PT's decoder tells a CPU's tasks apart by the times of their switches. With no way to
 /// compare those with the TSC, it gives trace to the wrong tasks and says nothing.
-fn require_time_conversion(configured: &Configured, capture: &Capture) -> Result<()> {
+fn require_time_conversion(configured: &Configured, capture: &OpenEvents) -> Result<()> {
     if configured.switches != Switches::All
         || capture.time_conv().is_some_and(|time| time.mult != 0)
     {
@@ -321,7 +360,7 @@ fn require_time_conversion(configured: &Configured, capture: &Capture) -> Result
     Err(Error::new(ErrorKind::Unsupported, message).remedied_by(Setting::PerThread))
 }
 
-fn description(configured: &Configured, capture: &Capture, subjects: &Subjects) -> Description {
+fn description(configured: &Configured, capture: &OpenEvents, subjects: &Subjects) -> Description {
     let (request, mut header) = (&capture.request, configured.header.clone());
     header.set_circumstances(Circumstances {
         time: capture.time_conv(),
@@ -350,10 +389,10 @@ fn description(configured: &Configured, capture: &Capture, subjects: &Subjects) 
 }
 
 /// Tells perf of the kernel and the tasks that were there before us.
-fn describe_running(
+pub(super) fn describe_running(
     recorder: &Recorder,
     subjects: &Subjects,
-    drain: &mut Drain<Capture, Store>,
+    drain: &mut Drain<OpenEvents, impl Sink>,
     notices: &mut Notices,
 ) -> Result<()> {
     if recorder.target != Target::Command {

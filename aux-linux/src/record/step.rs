@@ -15,10 +15,10 @@ use aux_store::output::is_standard_output;
 use super::recording::{Notices, Session, open_output};
 use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
-use crate::host::Sysfs;
 use crate::plan::{Machine, Memlock};
 use crate::sys::cpu::timestamp_counter;
 use crate::{Error, Result};
+use aux_host::Sysfs;
 
 pub(super) struct StepSession {
     copier: Copier<Store>,

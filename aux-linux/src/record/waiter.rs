@@ -1,10 +1,10 @@
 //! One `epoll` for all that a recording waits for.
 
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use aux_base::Context;
-use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
@@ -22,6 +22,7 @@ pub(super) enum Ready {
     Pair(usize),
 }
 
+const MOST_AT_ONCE: usize = 64;
 const OTHERS: [Ready; 5] = [
     Ready::Signals,
     Ready::Room,
@@ -33,14 +34,14 @@ const OTHERS: [Ready; 5] = [
 pub(super) struct Waiter {
     epoll: OwnedFd,
     /// What the last wait found, latest first.
-    found: Vec<epoll::Event>,
+    found: Vec<usize>,
 }
 
 impl Waiter {
     pub fn new() -> Result<Self> {
         Ok(Self {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).context("make an epoll")?,
-            found: Vec::with_capacity(64),
+            found: Vec::with_capacity(MOST_AT_ONCE),
         })
     }
 
@@ -73,12 +74,12 @@ impl Waiter {
     /// Does nothing while an earlier wait's findings are left.
     pub fn wait(&mut self, timeout: Duration) -> Result<()> {
         if self.found.is_empty() {
-            match epoll::wait(
-                &self.epoll,
-                spare_capacity(&mut self.found),
-                timeout.try_into().ok().as_ref(),
-            ) {
-                Ok(_) | Err(Errno::INTR) => self.found.reverse(),
+            let mut room = [MaybeUninit::uninit(); MOST_AT_ONCE];
+            match epoll::wait(&self.epoll, &mut room, timeout.try_into().ok().as_ref()) {
+                Ok((events, _)) => {
+                    (self.found).extend(events.iter().rev().map(|event| event.data.u64() as usize))
+                }
+                Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno).context("wait for trace"),
             }
         }
@@ -86,7 +87,7 @@ impl Waiter {
     }
 
     pub fn next(&mut self) -> Option<Ready> {
-        let token = self.found.pop()?.data.u64() as usize;
+        let token = self.found.pop()?;
         Some(
             OTHERS
                 .get(token)

@@ -1,20 +1,15 @@
 //! What the processor says of itself.
 
-use rustix::time::{ClockId, clock_gettime};
-
-/// Nanoseconds on `clock`.
-pub(crate) fn nanoseconds(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 /// The counter that Intel PT's timestamps come from. Elsewhere, a count that only grows.
 pub(crate) fn timestamp_counter() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     return unsafe { std::arch::x86_64::_rdtsc() };
     #[cfg(not(target_arch = "x86_64"))]
-    nanoseconds(ClockId::Monotonic)
+    {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    }
 }
 
 /// EAX, EBX, ECX and EDX of a basic CPUID leaf, if this processor has it.

@@ -66,6 +66,12 @@ impl Event {
         }
     }
 
+    /// An error unless `fd` is a perf event's.
+    pub fn adopt(fd: OwnedFd) -> Result<Self> {
+        let event = Self(fd);
+        event.id().map(|_| event)
+    }
+
     /// This swallows a pending wakeup. An event with no ring always says so.
     pub fn tasks_have_exited(&self) -> bool {
         let mut fds = [PollFd::new(self, PollFlags::IN)];
@@ -73,12 +79,14 @@ impl Event {
             && fds[0].revents().contains(PollFlags::HUP)
     }
 
+    #[inline]
     pub fn enable(&self) -> Result<()> {
         // SAFETY: this request takes flags by value.
         unsafe { ioctl(self, IntegerSetter::<ENABLE>::new_usize(0)) }
     }
 
     /// When this returns, the hardware has stopped and its head is published.
+    #[inline]
     pub fn disable(&self) -> Result<()> {
         // SAFETY: this request takes flags by value.
         unsafe { ioctl(self, IntegerSetter::<DISABLE>::new_usize(0)) }

@@ -3,10 +3,12 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use aux_core::{Consumer, ControlPage, Grant, Overrun, Position, TimeConv, Width};
+use aux_core::record::Record;
+use aux_core::snapshot::Snapshot;
+use aux_core::{Consumer, ControlPage, Grant, Journal, Overrun, Position, TimeConv, Width};
 use aux_drain::{Fingerprint, Unread};
 use rustix::io::Errno;
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::param::page_size;
 
 use super::event::Event;
@@ -35,6 +37,37 @@ impl Region {
                 offset as u64,
             )
         }?;
+        Self::owning(start, len)
+    }
+
+    /// The same part of `event` twice, back to back.
+    fn twice(event: &Event, offset: usize, len: usize) -> Result<Arc<Self>> {
+        let both = len.checked_mul(2).ok_or(Errno::NOMEM)?;
+        // SAFETY: the kernel picks the address.
+        let start = unsafe {
+            mmap_anonymous(ptr::null_mut(), both, ProtFlags::empty(), MapFlags::PRIVATE)
+        }?;
+        let (region, flags) = (
+            Self::owning(start, both)?,
+            MapFlags::SHARED | MapFlags::FIXED,
+        );
+        for half in [start, start.wrapping_byte_add(len)] {
+            // SAFETY: it replaces only half of what we have just reserved, and nothing refers to that.
+            unsafe { mmap(half, len, READ_WRITE, flags, event, offset as u64) }?;
+        }
+        Ok(region)
+    }
+
+    /// Whether a second mapping of this event's AUX ring would be free. Linux 7.3 charges it to the
+    /// user's allowance again and never refunds that, which would starve their later recordings.
+    /// No call shows the charge. But it came after the kernel began to map these pages in advance,
+    /// and such pages cannot be discarded.
+    fn maps_again_for_free(&self) -> bool {
+        // SAFETY: the page is shared and the kernel keeps it, so it only has to be faulted in again.
+        unsafe { madvise(self.0.as_ptr().cast(), page_size(), Advice::LinuxDontNeed) }.is_ok()
+    }
+
+    fn owning(start: *mut std::ffi::c_void, len: usize) -> Result<Arc<Self>> {
         let memory = NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len));
         memory.map(Self).map(Arc::new).ok_or(Errno::NOMEM)
     }
@@ -74,6 +107,47 @@ pub(crate) struct AuxRing {
     pub bytes: usize,
     /// The driver's. `None` is for a ring that has no tail, and that the hardware overwrites.
     pub tail_alignment: Option<usize>,
+    /// Whether to map it twice, where that is free. It must then have a tail.
+    pub mirrored: bool,
+}
+
+/// A take, in one piece.
+pub(crate) struct Loan<'r> {
+    grant: Grant<'r, 'static>,
+    joined: Joined<'r>,
+}
+
+enum Joined<'r> {
+    /// It does not wrap, or the ring is mapped twice in this.
+    InPlace(&'r Region),
+    Copied(&'r [u8]),
+}
+
+impl Loan<'_> {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        let region = match self.joined {
+            Joined::InPlace(region) => region.0.cast::<u8>().as_ptr(),
+            Joined::Copied(copy) => return copy,
+        };
+        let start = region.with_addr(self.grant.slices()[0].as_ptr().addr());
+        // SAFETY: `take` saw that this lies within the region. They are the grant's bytes, which
+        // stand still while it is borrowed.
+        unsafe { std::slice::from_raw_parts(start, self.grant.len()) }
+    }
+
+    #[inline]
+    pub fn release(&mut self, journal: &mut Journal) {
+        journal.release(&mut self.grant);
+    }
+}
+
+/// Copies both slices to the start of `room`.
+pub(crate) fn join<'r>([first, second]: [&[u8]; 2], room: &'r mut [u8]) -> &'r [u8] {
+    let joined = &mut room[..first.len() + second.len()];
+    joined[..first.len()].copy_from_slice(first);
+    joined[first.len()..].copy_from_slice(second);
+    joined
 }
 
 /// Which of an event's two mappings the kernel refused, and why.
@@ -124,13 +198,20 @@ impl Rings {
 
     fn map_aux(&mut self, event: &Event, aux: AuxRing) -> Result<()> {
         let offset = self.page_region.0.len();
+        if self.page.aux_size() != 0 {
+            return Err(Errno::BUSY);
+        }
         self.page.announce_aux(offset as u64, aux.bytes as u64);
         let access = aux.tail_alignment.map_or(ProtFlags::READ, |_| READ_WRITE);
-        let region = Region::of(event, offset, aux.bytes, access)?;
+        let region = match aux.mirrored && self.page_region.maps_again_for_free() {
+            true => Region::twice(event, offset, aux.bytes),
+            false => Region::of(event, offset, aux.bytes, access),
+        }?;
+        let ring = NonNull::slice_from_raw_parts(region.0.cast(), aux.bytes);
         if let Some(alignment) = aux.tail_alignment {
             // SAFETY: this is the page's AUX ring, mapped writable just now and by nobody else. The
             // consumer has the driver's alignment, and is beside a handle on both mappings.
-            let consumer = unsafe { self.page.aux_consumer(region.0, Width::NATIVE, alignment) };
+            let consumer = unsafe { self.page.aux_consumer(ring, Width::NATIVE, alignment) };
             self.aux = Some(Reader {
                 consumer: consumer.map_err(|_| Errno::INVAL)?,
                 _regions: [region.clone(), self.page_region.clone()],
@@ -150,6 +231,55 @@ impl Rings {
 
     pub fn head(&self) -> Position {
         self.page.aux_head()
+    }
+
+    /// The next byte of trace to read.
+    pub fn position(&self) -> Position {
+        self.aux.as_ref().map_or(Position(0), Reader::position)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.position().unwrap_near(self.head().0, Width::NATIVE) == self.position()
+    }
+
+    /// `None` for a ring that is overwritten. `spare` is as long as the ring.
+    #[inline]
+    pub fn take<'r>(
+        &'r mut self,
+        journal: &mut Journal,
+        spare: &'r mut [u8],
+        visit: &mut dyn FnMut(&Record),
+    ) -> Option<Result<Loan<'r>, Overrun>> {
+        let (aux, region) = (
+            &mut self.aux.as_mut()?.consumer,
+            self.aux_region.as_deref()?,
+        );
+        let is_mirrored = region.0.len() > aux.size();
+        let taken = journal.take(&mut self.data.consumer, aux, visit);
+        Some(taken.map(|grant| {
+            let joined = match grant.slices() {
+                [_, second] if second.is_empty() || is_mirrored => Joined::InPlace(region),
+                wrapped => Joined::Copied(join(wrapped, spare)),
+            };
+            Loan { grant, joined }
+        }))
+    }
+
+    /// Stops `event`, the only one that writes to this overwritten ring, as for [`Journal::snapshot`].
+    pub fn snapshot<'a>(
+        &'a mut self,
+        event: &'a mut Event,
+        journal: &mut Journal,
+        limit: usize,
+        ran_on: bool,
+        visit: &mut dyn FnMut(&Record),
+    ) -> Result<Snapshot<'a>> {
+        let region = self.aux_region.as_ref().ok_or(Errno::INVAL)?;
+        event.disable()?;
+        // SAFETY: a disabled event writes nothing, and we hold the only way to enable it.
+        let ring = (self.page.aux_head(), unsafe { region.0.as_ref() });
+        Ok(journal.snapshot(&mut self.data.consumer, ring, limit, ran_on, visit))
     }
 
     pub fn fingerprint(&self) -> Option<Fingerprint> {

@@ -4,7 +4,6 @@
 pub(crate) mod cpu;
 pub(crate) mod event;
 pub(crate) mod mapping;
-pub(crate) mod sched;
 pub(crate) mod unforked;
 
 use aux_base::checked;

@@ -21,6 +21,7 @@ pub(crate) struct Unforked<T> {
 pub(crate) struct Witness<'a>(&'a AtomicU8);
 
 impl Witness<'_> {
+    #[inline]
     pub fn has_forked(self) -> bool {
         self.0.load(Relaxed) == 0
     }
@@ -31,7 +32,7 @@ impl<T> Unforked<T> {
         let mut page = lazy_memory(rustix::param::page_size())?;
         let bytes = &mut page[..];
         bytes[0] = 1;
-        // SAFETY: the page is ours, and is read only as an atomic from here on.
+        // SAFETY: the page is ours, and is only read from here on.
         unsafe {
             madvise(
                 bytes.as_mut_ptr().cast(),
@@ -43,6 +44,10 @@ impl<T> Unforked<T> {
             value: ManuallyDrop::new(value),
             page,
         })
+    }
+
+    pub fn peek(&self) -> Option<&T> {
+        (self.page[0] != 0).then_some(&self.value)
     }
 
     pub fn get(&mut self) -> Option<(&mut T, Witness<'_>)> {

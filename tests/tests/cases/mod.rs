@@ -10,6 +10,7 @@ pub mod readers;
 mod recorded;
 pub mod schedules;
 pub mod snapshots;
+pub mod takes;
 
 use aux_test_support::lab::{Counters, Guest};
 

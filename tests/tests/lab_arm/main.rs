@@ -12,6 +12,7 @@ mod module;
 mod reading;
 mod schedules;
 mod sinks;
+mod takes;
 
 use aux_test_support::lab::{Cpus, Kernel, Machine};
 

@@ -3,7 +3,7 @@
 use aux_test_support::host;
 use aux_test_support::lab::{Guest, User};
 
-use crate::{COUNTED, NEW_TWO_CPUS};
+use crate::{COUNTED, NEW_COUNTED, NEW_TWO_CPUS};
 use aux_test_support::folder::Folder;
 
 fn install(guest: &mut Guest, example: &str) {
@@ -56,50 +56,11 @@ fn a_tracer_tells_of_a_loss_and_recovers() {
     assert!(guest.counters().written > 40_000);
 }
 
-/// Whether each take was whole, and how many packets libipt finds in it.
-fn takes(steps: &str) -> Vec<(bool, usize)> {
-    let mut guest = COUNTED.guest("rate=10000000");
-    guest.install(env!("CARGO_BIN_EXE_takes").as_ref());
-    let said = guest.user(&format!("takes {steps}")).ok().stdout;
-    let take = |(line, number): (&str, u32)| {
-        let folder = Folder::with(
-            aux_test_support::host::binary(),
-            &guest.get(&format!("take-{number}")),
-        );
-        (line == "true", folder.libipt_packets("in"))
-    };
-    said.lines().zip(0..).map(take).collect()
-}
-
-#[test]
-#[ignore = "needs the QEMU lab: .ci/run lab"]
-fn every_take_decodes_by_itself_in_libipt() {
-    // Enough to cross several of the hardware's own sync packets, and the ring's end.
-    let takes = takes(&"on work off take ".repeat(24));
-    let is_good = |&(whole, packets): &(bool, usize)| whole && packets > 50;
-    assert!(takes.len() == 24 && takes.iter().all(is_good), "{takes:?}");
-}
-
-#[test]
-#[ignore = "needs the QEMU lab: .ci/run lab"]
-fn no_take_is_whole_while_tracing_is_off_after_a_loss() {
-    let takes = takes("on flood take work take work take on work off take");
-    let whole: Vec<bool> = takes.iter().map(|take| take.0).collect();
-    assert_eq!(whole, [false, false, false, true]);
-    assert!(takes[3].1 > 50, "{takes:?}");
-}
-
-#[test]
-#[ignore = "needs the QEMU lab: .ci/run lab"]
-fn no_take_is_whole_once_the_thread_has_exited() {
-    assert_eq!(takes("orphan on work take take"), [(false, 0); 2]);
-}
-
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_recorder_leaves_its_host_as_it_found_it() {
     let mut guest = COUNTED.guest("");
-    guest.install(env!("CARGO_BIN_EXE_embedder").as_ref());
+    guest.install_program("embedder");
     for user in User::ALL {
         let said = guest
             .run(user, "ulimit -Sn 40; ignoring 17 embedder record")
@@ -115,7 +76,7 @@ fn a_recorder_leaves_its_host_as_it_found_it() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_forked_child_gets_errors_from_a_tracer_and_keeps_its_memory() {
     let mut guest = COUNTED.guest("");
-    guest.install(env!("CARGO_BIN_EXE_embedder").as_ref());
+    guest.install_program("embedder");
     guest.user("embedder fork").ok();
 }
 
@@ -123,7 +84,7 @@ fn a_forked_child_gets_errors_from_a_tracer_and_keeps_its_memory() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_recording_polled_from_the_callers_own_loop_keeps_everything() {
     let mut guest = COUNTED.guest("rate=20000000");
-    guest.install(env!("CARGO_BIN_EXE_embedder").as_ref());
+    guest.install_program("embedder");
     let said = guest.user("embedder poll").ok().stdout;
     let numbers = said
         .split_whitespace()
@@ -135,4 +96,75 @@ fn a_recording_polled_from_the_callers_own_loop_keeps_everything() {
     );
     assert_eq!((losses, guest.counters().untraced()), (0, 0));
     guest.recording("perf.data").serials().assert_intact();
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_fork_servers_takes_decode_in_ptcov_and_it_recovers_from_a_loss() {
+    for (machine, hardware, lost) in [(COUNTED, "", 0), (NEW_COUNTED, "burst_at=100000", 1)] {
+        let mut guest = machine.guest(&format!("rate=20000000 {hardware}"));
+        install(&mut guest, "fork_server");
+        let said = guest.user("fork_server 40").ok().stdout;
+        let numbers = said.split(' ').filter_map(|word| word.parse::<u64>().ok());
+        let [runs, decoded, _edges, incomplete] = Vec::from_iter(numbers).try_into().unwrap();
+        assert_eq!((runs, incomplete), (40, lost), "{said}");
+        assert!(decoded > 200_000, "{said}");
+        assert_eq!(decoded == guest.counters().written, lost == 0, "{said}");
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_panic_hook_saves_its_threads_last_trace() {
+    let mut guest = COUNTED.guest("rate=20000000");
+    install(&mut guest, "panic_hook");
+    let said = guest.user("panic_hook").exits(1).says(&["the sum is"]);
+    assert_eq!(said.stdout, "saved the last 16384 bytes, whole: true\n");
+    assert!(guest.counters().written > 2 * (128 << 10), "too few laps");
+    let folder = Folder::with(host::binary(), &guest.get("panic.trace"));
+    assert!(folder.libipt_packets("in") > 7 * (16384 / 69));
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn an_async_reader_gets_every_byte_of_a_running_process() {
+    // Its ring of 4 MiB fills in 105 ms, which is before any timer, so it needs the wakeups.
+    let mut guest = NEW_COUNTED.guest("rate=40000000");
+    install(&mut guest, "async_reader");
+    let script = "sh -c 'usleep 200000; exec spin 400' & async_reader $!";
+    let said = guest.user(script).ok().stdout;
+    let counters = guest.counters();
+    assert!(counters.written > 12 << 20 && counters.untraced() == 0);
+    assert_eq!(
+        said,
+        format!("Cpu(0): {} bytes\n0 losses\n", counters.written)
+    );
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn c_reads_a_real_ring_and_takes_a_snapshot() {
+    let built = host::stdout(&mut std::process::Command::new(
+        host::root().join("tests/c/build"),
+    ));
+    let run = |hardware: &str, mode: &str| {
+        let mut guest = COUNTED.guest(&format!("rate=20000000 {hardware}"));
+        guest.install(built.trim().as_ref());
+        let said = guest.user(&format!("trace_self {mode} >trace")).ok().stderr;
+        (said, guest.get("trace"), guest.counters().written as usize)
+    };
+    let packets = |trace: &[u8]| Folder::with(host::binary(), trace).libipt_packets("in");
+
+    let (said, trace, written) = run("", "");
+    assert_eq!((&said[..], trace.len()), ("0 incomplete\n", written));
+    assert!(written > 2 * (64 << 10), "too few laps: {written}");
+    // A block has six packets in 69 bytes, and each start adds a few bytes more.
+    assert!(packets(&trace) > 6 * written / 72);
+
+    let (said, trace, _) = run("", "last");
+    assert_eq!((&said[..], trace.len()), ("0 incomplete\n", 64 << 10));
+    assert!(packets(&trace) > 6 * (trace.len() - 2048) / 72);
+
+    // The take with the loss, and the one in which the kernel may stop it again.
+    assert_eq!(run("burst_at=100000", "").0, "2 incomplete\n");
 }

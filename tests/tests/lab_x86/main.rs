@@ -21,6 +21,7 @@ mod processes;
 mod reading;
 mod schedules;
 mod snapshots;
+mod takes;
 
 use aux_test_support::lab::{Cpus, Kernel, Machine};
 

@@ -84,6 +84,21 @@ fn filters_choose_what_is_traced() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_filter_on_a_whole_file_finds_the_code_of_a_running_process() {
+    let mut guest = COUNTED.guest("");
+    let attach = |filter| {
+        let record =
+            format!("aux-linux record --filter '{filter} @ /bin/spin' -p $! -- usleep 20000");
+        format!("spin & usleep 20000; {record}; status=$?; kill $!; exit $status")
+    };
+    guest.user(&attach("filter *")).ok();
+    guest.recording("perf.data").assert_shows(&["spinning"]);
+    let refused = guest.user(&attach("filter 0x100 / 0x100")).exits(2);
+    refused.says(&["up to offset 0x1000", "from its start"]);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
 fn tracestop_ends_the_trace() {
     let script = "RECORD --filter 'tracestop beta @ /bin/functions' -- functions 4";
     // What the filter leaves out is no gap, even if a context switch starts the trace again.

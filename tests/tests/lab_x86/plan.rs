@@ -295,8 +295,8 @@ fn when_another_recording_holds_the_allowance_defaults_shrink_and_given_sizes_ar
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn many_tracers_leak_no_descriptor_mapping_or_locked_page() {
     on_each_kernel("", |guest| {
-        guest.install(env!("CARGO_BIN_EXE_reopen").as_ref());
-        // 1 + 2 + 4 pages are the whole budget, so one page left charged fails the next.
+        guest.install_program("reopen");
+        // 1 + 2 + 4 pages are the whole budget, so one page left charged, or charged twice, fails the next.
         guest
             .root("echo 8 >/proc/sys/kernel/perf_event_mlock_kb")
             .ok();
@@ -315,8 +315,8 @@ fn many_tracers_leak_no_descriptor_mapping_or_locked_page() {
             panic!("{stdout}");
         };
         assert_eq!([during[0], during[2]], [before[0] + 1, 12]);
-        // The two rings, and plain memory that the kernel may list with its neighbour.
-        assert!(matches!(during[1] - before[1], 2..=4), "{stdout}");
+        // The two rings, perhaps a mirror, and plain memory that the kernel may list with its neighbour.
+        assert!(matches!(during[1] - before[1], 2..=5), "{stdout}");
         assert_eq!(after, before);
     });
 }

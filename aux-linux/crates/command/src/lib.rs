@@ -1,10 +1,11 @@
 //! The command of a recording. It runs as it would without us, and always ends when told to.
 //!
-//! This crate knows processes, signals and terminals, and nothing of trace.
+//! This crate knows processes, signals, terminals and the control channel, and nothing of trace.
 #![allow(missing_docs, reason = "an internal crate")]
 
 mod caught;
 mod child;
+mod control;
 mod endings;
 mod group;
 mod sys;
@@ -12,6 +13,7 @@ mod terminal;
 
 pub use caught::Caught;
 pub use child::Child;
+pub use control::{Control, Request};
 pub use endings::Endings;
 pub use group::Group;
 pub use sys::process::inherited;

@@ -20,13 +20,13 @@ pub struct Copier<S> {
     pub sink: S,
     pub ledger: Box<Ledger<LISTED_GAPS>>,
     pub(crate) shared: Shared,
-    clock: Box<dyn Fn() -> Instant>,
+    clock: Box<dyn Fn() -> Instant + Send>,
     started: Instant,
 }
 
 impl<S: Sink> Copier<S> {
     /// `clock` dates the gaps, and times our own work.
-    pub fn new(sink: S, clock: impl Fn() -> Instant + 'static) -> Self {
+    pub fn new(sink: S, clock: impl Fn() -> Instant + Send + 'static) -> Self {
         Self {
             sink,
             ledger: Box::new(Ledger::new()),

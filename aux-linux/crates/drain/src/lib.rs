@@ -16,6 +16,7 @@ mod hold;
 mod hotplug;
 mod pair;
 mod reader;
+mod relay;
 mod snapshots;
 mod source;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub use drain::{Drain, no_start_works};
 pub use flush::{FlushSchedule, SinkLevel};
 pub use hold::{Hold, Order, WATCHDOG};
 pub use reader::PairReader;
+pub use relay::{Delivery, Recipient, Relay};
 pub use snapshots::Snapshotter;
 pub use source::{Ends, Events, Fingerprint, Reopened, Source, Unread};
 

@@ -54,12 +54,14 @@ pub fn executable_mappings(pid: i32) -> Vec<(Mmap2, Vec<u8>)> {
 
 /// One line of a maps file, if it is executable.
 pub fn executable_mapping(pid: u32, line: &[u8]) -> Option<(Mmap2, Vec<u8>)> {
+    mapping(pid, line).filter(|(mapping, _)| mapping.prot & libc::PROT_EXEC as u32 != 0)
+}
+
+/// One line of a maps file.
+pub fn mapping(pid: u32, line: &[u8]) -> Option<(Mmap2, Vec<u8>)> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let (range, access, pgoff, device, inode) = (next()?, next()?, next()?, next()?, next()?);
-    if !access.contains('x') {
-        return None;
-    }
     let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
     let bit = |letter, value: i32| {
         if access.contains(letter) {

@@ -9,7 +9,7 @@ use aux_core::{Attr, SampleType};
 pub const MISC_KERNEL: u16 = 1;
 pub const MISC_USER: u16 = 2;
 /// On COMM: the name came from an exec. On FORK: do not copy the parent's mappings.
-const MISC_EXEC: u16 = 1 << 13;
+pub const MISC_EXEC: u16 = 1 << 13;
 
 /// Whose record it is, and when. The default, all zeros, is for what was so before the recording began.
 #[derive(Clone, Copy, Debug, Default)]

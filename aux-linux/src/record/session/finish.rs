@@ -5,10 +5,10 @@ use aux_command::Child;
 use aux_drain::{Drain, Source};
 
 use super::HardwareSession;
-use crate::host::{Gauge, Sysfs};
 use crate::record::emptiness::explain_emptiness;
 use crate::record::{Ending, Hardware, Summary};
 use crate::{Error, Result};
+use aux_host::{Gauge, Sysfs};
 
 impl HardwareSession {
     pub(super) fn conclude(mut self, failure: Option<Error>) -> Result<Summary> {

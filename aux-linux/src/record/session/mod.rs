@@ -7,21 +7,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use aux_base::mention::SNAPSHOTS;
-use aux_command::{Caught, Child, Group};
+use aux_command::{Caught, Child, Control, Group, Request};
 use aux_drain::{Copier, Drain, FlushSchedule, Hold, Source};
 use aux_perfdata::sink::Sink;
 use aux_store::Store;
 
 pub(super) use self::holding::THREADS_CAN_LOSE;
-use super::control::{Control, Request};
-use super::priority::Priority;
 use super::recording::{Notices, Session};
 use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
-use crate::capture::{Capture, Subjects, Target};
-use crate::host::Gauge;
+use crate::capture::{OpenEvents, Subjects, Target};
 use crate::pmu::Configured;
 use crate::{Error, Result};
+use aux_host::{Gauge, Priority};
 
 pub(super) struct HardwareSession {
     pub priority: Priority,
@@ -30,7 +28,7 @@ pub(super) struct HardwareSession {
     pub has_waited: bool,
     /// The pairs whose wakeups we do not hear while they wait for room in staging.
     pub muted: Vec<usize>,
-    pub drain: Drain<Capture, Store>,
+    pub drain: Drain<OpenEvents, Store>,
     pub flushing: Option<(FlushSchedule, Vec<Gauge>)>,
     pub holding: Option<(Hold, Group)>,
     pub child: Option<Child>,
@@ -239,9 +237,12 @@ impl HardwareSession {
         {
             self.waiter.forget(&*control);
         }
-        while let Some(request) = self.control.as_mut().and_then(Control::next) {
+        while let Some(request) = self.control.as_mut().and_then(Control::next_request) {
             match request {
-                Request::Do(command) => self.command(command)?,
+                Request::Enable => self.command(Command::Enable)?,
+                Request::Disable => self.command(Command::Disable)?,
+                Request::Snapshot => self.command(Command::Snapshot)?,
+                Request::Stop => self.command(Command::Stop)?,
                 Request::Ping => {}
                 Request::Unknown(text) => self.notices.tell(format!(
                     "unknown control command {text:?}; the choices are enable, disable, snapshot, stop and ping"

@@ -250,6 +250,27 @@ impl Guest {
         self.put(&format!("bin/{name}"), &std::fs::read(program).unwrap());
     }
 
+    /// Installs one of the programs in `tests/guests`.
+    #[track_caller]
+    pub fn install_program(&mut self, name: &str) {
+        if !self.machine.0.is_arm() {
+            return self.install(&host::cargo_build(&["--workspace", "--bin", name]));
+        }
+        let target = "aarch64-unknown-linux-musl";
+        let mut cargo = Command::new(host::root().join("tests/cross/cargo"));
+        host::stdout(cargo.args([
+            target,
+            "build",
+            "--profile",
+            "board",
+            "-p",
+            "aux-guests",
+            "--bin",
+            name,
+        ]));
+        self.install(&host::root().join(format!("target/cross/{target}/board/{name}")));
+    }
+
     /// Makes Debian's newest perf this turn's `perf`, in an x86-64 guest.
     pub fn install_newest_perf(&mut self) {
         if self.root("mkdir /newest").status == 0 {

@@ -2,8 +2,8 @@
 
 use aux_core::Position;
 use aux_core::record::{Body, Comm, Header, Record, kind};
+use aux_perfdata::sideband::MISC_EXEC;
 
-const MISC_EXEC: u16 = 1 << 13;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 
 #[derive(Clone, Copy, Debug)]

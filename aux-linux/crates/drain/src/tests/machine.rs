@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use aux_base::Result;
@@ -221,17 +221,7 @@ impl Sink for Memory {
     }
 
     fn mark(&mut self, _: Mark, _: &Attr, _: Trailer) {}
-    fn abandon_chunk(&mut self) {}
-    fn foresee(&mut self, _: &[u8]) {}
     fn hand_over(&mut self) {}
-
-    fn open_chunk(&self) -> Option<u32> {
-        None
-    }
-
-    fn end_chunk(&mut self) -> bool {
-        true
-    }
 
     fn checkpoint(&mut self) {
         self.checkpoints += 1;
@@ -245,14 +235,6 @@ impl Sink for Memory {
         self.room < RING / 2
     }
 
-    fn is_closed(&self) -> bool {
-        false
-    }
-
-    fn must_stop(&self) -> bool {
-        false
-    }
-
     fn trace_bytes(&self) -> u64 {
         self.trace.values().map(|bytes| bytes.len() as u64).sum()
     }
@@ -261,14 +243,14 @@ impl Sink for Memory {
 /// A drain of one CPU, which is tracing, and its clock.
 pub struct Machine {
     pub drain: Drain<Cpu, Memory>,
-    clock: Rc<Cell<Instant>>,
+    clock: Arc<Mutex<Instant>>,
 }
 
 impl Machine {
     /// With a `snapshot` size, the ring circles.
     pub fn new(hardware: Hardware, snapshot: Option<usize>) -> Self {
         let (clock, attr, driver) = (
-            Rc::new(Cell::new(Instant::now())),
+            Arc::new(Mutex::new(Instant::now())),
             Attr::new(8),
             hardware.driver(),
         );
@@ -293,7 +275,7 @@ impl Machine {
             snapshot.map(|limit| Snapshotter::new((attr, driver), (1, RING), limit, 1 << 20, None));
         let (cpu, copier) = (
             Cpu::new(hardware, snapshot.is_some()),
-            Copier::new(sink, move || read.get()),
+            Copier::new(sink, move || *read.lock().unwrap()),
         );
         let mut drain = Drain::new(cpu, vec![reader], copier, snapshotter);
         drain.set_tracing(true).unwrap();
@@ -301,12 +283,12 @@ impl Machine {
     }
 
     pub fn now(&self) -> Instant {
-        self.clock.get()
+        *self.clock.lock().unwrap()
     }
 
     /// Moves the clock on, and polls.
     pub fn pass(&mut self, time: Duration) -> Vec<usize> {
-        self.clock.set(self.now() + time);
+        *self.clock.lock().unwrap() += time;
         self.drain.poll(self.now()).unwrap()
     }
 

@@ -37,7 +37,18 @@ fn filter_words(len: usize) -> usize {
     if len == 0 { 0 } else { (len + 1).div_ceil(8) }
 }
 
+/// The family, model and stepping in a CPUID feature such as `GenuineIntel,6,78,3`.
+pub fn intel_model(cpuid: &str) -> Option<[u32; 3]> {
+    let mut numbers = cpuid.split(',').skip(1).map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
+}
+
 impl IntelPt {
+    /// The term's value in an attr's `config`.
+    pub fn mtc_period(&self, config: u64) -> u64 {
+        (config & self.mtc_period_mask).unbounded_shr(self.mtc_period_mask.trailing_zeros())
+    }
+
     pub(super) fn parse(words: &[u64]) -> Result<Self, String> {
         if words.len() < OLDEST_LEN {
             return Err(format!(

@@ -9,7 +9,7 @@ use aux_core::record::Header;
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use self::coresight::{CoreSight, Model, STORED_VERSION, Tracer};
-pub use self::intel_pt::IntelPt;
+pub use self::intel_pt::{IntelPt, intel_model};
 pub use self::spe::{Spe, SpeCpu};
 use crate::encode::{push_record, words};
 use crate::layout::{auxtrace_type, kind};

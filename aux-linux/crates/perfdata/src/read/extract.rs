@@ -273,16 +273,11 @@ fn copy_chunks(reader: &mut Reader, folder: &Path) -> Result<(PerRing<Output>, u
 
 impl Libipt {
     fn new(pt: &IntelPt, recording: &Recording) -> Self {
-        // The feature reads `GenuineIntel,6,78,3`.
-        let cpu = recording.features.text(feature::CPUID).and_then(|text| {
-            let mut numbers = text.split(',').skip(1).map(|number| number.parse().ok());
-            Some([numbers.next()??, numbers.next()??, numbers.next()??])
-        });
+        let cpuid = recording.features.text(feature::CPUID);
         let config = recording.aux_attr().map_or(0, |attr| attr.config);
-        let mask = pt.mtc_period_mask;
         Self {
-            cpu,
-            mtc_freq: (config & mask).unbounded_shr(mask.trailing_zeros()),
+            cpu: cpuid.and_then(|cpuid| crate::header::intel_model(&cpuid)),
+            mtc_freq: pt.mtc_period(config),
             nom_freq: pt.max_non_turbo_ratio,
             cpuid_0x15_eax: pt.tsc_ctc_denominator,
             cpuid_0x15_ebx: pt.tsc_ctc_numerator,

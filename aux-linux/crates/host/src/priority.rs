@@ -1,17 +1,15 @@
 //! The drain's scheduling: the best that it is allowed, short of starving the machine.
 
-use rustix::time::ClockId;
+use aux_base::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 
-use crate::Result;
-use crate::sys::cpu::nanoseconds;
-use crate::sys::sched::Scheduling;
-use aux_base::Context;
+use crate::sched::Scheduling;
 
 /// The least time over which our share of a CPU means something.
 const WINDOW_NS: u64 = 100_000_000;
 
 /// Raises the calling thread until dropped. Threads and children that exist already are not affected.
-pub(super) struct Priority {
+pub struct Priority {
     /// `None` if the user started us in a class of their choosing, which we then keep.
     before: Option<Scheduling>,
     real_time: Option<u32>,
@@ -84,7 +82,8 @@ impl Priority {
 }
 
 fn clocks() -> [u64; 2] {
-    [ClockId::Monotonic, ClockId::ThreadCPUTime].map(nanoseconds)
+    let times = [ClockId::Monotonic, ClockId::ThreadCPUTime].map(clock_gettime);
+    times.map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 impl Drop for Priority {

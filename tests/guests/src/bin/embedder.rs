@@ -103,7 +103,7 @@ fn fork() {
         assert!(tracer.take().is_err() && tracer.enable().is_err() && tracer.disable().is_err());
         drop(tracer);
         assert!(
-            own.len() == 2
+            own.len() >= 2
                 && own
                     .iter()
                     .all(|memory| memory.iter().all(|&byte| byte == 7))

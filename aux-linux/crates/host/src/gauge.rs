@@ -25,7 +25,7 @@ fn read(register: &File) -> Option<u64> {
 }
 
 /// The registers of one sink, which sysfs shows to every user.
-pub(crate) struct Gauge([File; 7]);
+pub struct Gauge([File; 7]);
 
 impl Gauge {
     pub fn all() -> Vec<Self> {

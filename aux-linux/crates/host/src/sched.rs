@@ -1,8 +1,9 @@
-//! Threads' scheduling classes.
+//! Threads' scheduling classes: the only `unsafe` in this crate.
+#![allow(unsafe_code)]
 
 use rustix::io::{Errno, Result};
 
-use super::checked;
+use aux_base::checked;
 
 const RESET_ON_FORK: u64 = 1;
 const SHORTEST_SLICE_NS: u64 = 100_000;
@@ -10,7 +11,7 @@ const SHORTEST_SLICE_NS: u64 = 100_000;
 /// The kernel's `sched_attr`, in its first version.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(crate) struct Scheduling {
+pub struct Scheduling {
     size: u32,
     policy: u32,
     flags: u64,

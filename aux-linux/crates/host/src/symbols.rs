@@ -10,7 +10,7 @@ use aux_base::filter::Choice;
 use aux_perfdata::procfs;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Symbol {
+pub struct Symbol {
     pub start: u64,
     /// 0 where it is not known.
     pub size: u64,
@@ -18,10 +18,10 @@ pub(super) struct Symbol {
 }
 
 /// The symbols that have one name, by their start.
-pub(super) type Namesakes = BTreeMap<u64, Symbol>;
+pub type Namesakes = BTreeMap<u64, Symbol>;
 
 /// The code called `name` in `file`. `None` if that is not a sound ELF file.
-pub(super) fn in_file(file: &File, name: &str) -> Option<Namesakes> {
+pub fn in_file(file: &File, name: &str) -> Option<Namesakes> {
     let data = ReadCache::new(file);
     in_elf::<elf::FileHeader64<_>>(&data, name)
         .or_else(|| in_elf::<elf::FileHeader32<_>>(&data, name))
@@ -80,7 +80,7 @@ fn in_elf<Elf: FileHeader<Endian = Endianness>>(
 }
 
 /// The kernel's functions called `name`. Each reaches to the next symbol.
-pub(super) fn in_kernel(name: &str) -> Namesakes {
+pub fn in_kernel(name: &str) -> Namesakes {
     let (mut found, mut addresses) = (Namesakes::new(), Vec::new());
     procfs::kernel_symbols(|start, letter, other| {
         if other == name && matches!(letter, "t" | "T" | "w" | "W") {
@@ -105,7 +105,7 @@ pub(super) fn in_kernel(name: &str) -> Namesakes {
 }
 
 /// The one that `choice` means, or else what the choices are. There is at least one.
-pub(super) fn choose(found: &Namesakes, name: &str, choice: Choice) -> Result<Symbol, String> {
+pub fn choose(found: &Namesakes, name: &str, choice: Choice) -> Result<Symbol, String> {
     let mut symbols = found.values();
     let chosen = match choice {
         Choice::Only => symbols.next().filter(|_| found.len() == 1),

@@ -3,12 +3,12 @@
 use aux_base::mention::EVENT;
 
 use super::Sysfs;
-use crate::{Error, ErrorKind};
+use aux_base::{Error, ErrorKind};
 
 const OLDEST_KERNEL: [u32; 2] = [5, 4];
 
 /// What to say if this kernel is older than we support. Vendors backport, so we try all the same.
-pub(crate) fn old_kernel() -> Option<String> {
+pub fn old_kernel() -> Option<String> {
     let names = rustix::system::uname();
     let release = names.release().to_str().ok()?;
     let mut numbers = release.split(|letter: char| !letter.is_ascii_digit());
@@ -22,7 +22,7 @@ pub(crate) fn old_kernel() -> Option<String> {
 }
 
 /// A failure for which the kernel's age may be to blame.
-pub(crate) fn kernel_failure(kind: ErrorKind, mut message: String) -> Error {
+pub fn kernel_failure(kind: ErrorKind, mut message: String) -> Error {
     if let Some(old) = old_kernel() {
         message += &format!("\n  {old}");
     }
@@ -30,7 +30,7 @@ pub(crate) fn kernel_failure(kind: ErrorKind, mut message: String) -> Error {
 }
 
 /// The error for a machine with no trace PMU at all.
-pub(crate) fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
+pub fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
     let mut message = match wanted {
         Some(pmu) => format!("no trace PMU: this machine has no {pmu:?}, nor any other"),
         None => "no trace PMU: this machine has none of intel_pt, cs_etm and arm_spe".into(),
@@ -45,7 +45,7 @@ pub(crate) fn no_trace_pmu(sysfs: &Sysfs, wanted: Option<&str>) -> Error {
 }
 
 /// What decides whether a kernel can offer a trace PMU.
-pub(crate) struct Platform {
+pub struct Platform {
     pub virtual_machine: bool,
     pub wsl: bool,
     pub kpti: bool,

@@ -10,7 +10,7 @@ use super::Sysfs;
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
 /// What `perf_event_open` lets this process do.
-pub(crate) struct Privilege {
+pub struct Privilege {
     pub paranoid: i32,
     pub capable: bool,
 }
@@ -34,14 +34,14 @@ impl Privilege {
 }
 
 /// Whether we hold any of `wanted`. Root in a container's own user namespace shows them, to no effect.
-pub(crate) fn has_capability(wanted: CapabilitySet) -> bool {
+pub fn has_capability(wanted: CapabilitySet) -> bool {
     let namespace = std::fs::metadata("/proc/self/ns/user");
     capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
         && namespace.map_or(true, |namespace| namespace.ino() == INITIAL_USER_NAMESPACE)
 }
 
 /// Whether a seccomp filter, as containers have, watches our system calls.
-pub(crate) fn under_seccomp() -> bool {
+pub fn under_seccomp() -> bool {
     let status = Sysfs::proc().text("self/status").unwrap_or_default();
     status.lines().any(|line| {
         line.strip_prefix("Seccomp:")

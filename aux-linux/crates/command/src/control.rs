@@ -6,30 +6,32 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 
 use aux_base::mention::CONTROL;
-use aux_command::inherited;
+use aux_base::{Error, Result};
 
-use super::Command;
-use crate::{Error, Result};
+use crate::inherited;
 
 /// perf sends the NUL too, and some readers count on five bytes.
 const ACK: &[u8] = b"ack\n\0";
 const LONGEST_COMMAND: usize = 256;
 const COMMANDS: [(&str, Request); 5] = [
-    ("enable", Request::Do(Command::Enable)),
-    ("disable", Request::Do(Command::Disable)),
-    ("snapshot", Request::Do(Command::Snapshot)),
-    ("stop", Request::Do(Command::Stop)),
+    ("enable", Request::Enable),
+    ("disable", Request::Disable),
+    ("snapshot", Request::Snapshot),
+    ("stop", Request::Stop),
     ("ping", Request::Ping),
 ];
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Request {
-    Do(Command),
+pub enum Request {
+    Enable,
+    Disable,
+    Snapshot,
+    Stop,
     Ping,
     Unknown(String),
 }
 
-pub(super) struct Control {
+pub struct Control {
     commands: OwnedFd,
     acks: Option<OwnedFd>,
     pending: Vec<u8>,
@@ -91,7 +93,7 @@ impl Control {
 
     /// The next command received. As in perf, it needs no newline: only the start of a
     /// command's name waits for more.
-    pub fn next(&mut self) -> Option<Request> {
+    pub fn next_request(&mut self) -> Option<Request> {
         let start =
             (self.pending.iter()).position(|byte| !byte.is_ascii_whitespace() && *byte != 0);
         self.pending.drain(..start.unwrap_or(self.pending.len()));
@@ -164,43 +166,37 @@ mod tests {
         ] {
             writer.write_all(piece.as_bytes()).unwrap();
             assert!(control.receive());
-            commands.extend(std::iter::from_fn(|| control.next()));
+            commands.extend(std::iter::from_fn(|| control.next_request()));
         }
         drop(writer);
         assert!(!control.receive());
-        commands.extend(control.next());
-        use {Command::*, Request::*};
+        commands.extend(control.next_request());
+        use Request::*;
         assert_eq!(
             commands,
-            [
-                Do(Enable),
-                Do(Disable),
-                Do(Snapshot),
-                Unknown("enabel".into()),
-                Do(Stop)
-            ]
+            [Enable, Disable, Snapshot, Unknown("enabel".into()), Stop]
         );
     }
 
     #[test]
     fn a_command_with_no_newline_is_obeyed_while_the_channel_stays_open() {
-        use {Command::*, Request::*};
+        use Request::*;
         let (reader, mut writer) = std::io::pipe().unwrap();
         let mut control = Control::open(&format!("fd:{}", reader.as_raw_fd())).unwrap();
         for (piece, expected) in [
-            ("enable", &[Do(Enable)][..]),
+            ("enable", &[Enable][..]),
             ("\n", &[]),
-            ("disable intel_pt", &[Do(Disable)]),
-            ("pingsnapshot", &[Ping, Do(Snapshot)]),
+            ("disable intel_pt", &[Disable]),
+            ("pingsnapshot", &[Ping, Snapshot]),
             ("st", &[]),
-            ("op", &[Do(Stop)]),
+            ("op", &[Stop]),
             ("stops", &[Unknown("stops".into())]),
             ("enabled\n", &[Unknown("enabled".into())]),
             ("go", &[Unknown("go".into())]),
         ] {
             writer.write_all(piece.as_bytes()).unwrap();
             assert!(control.receive());
-            let commands: Vec<_> = std::iter::from_fn(|| control.next()).collect();
+            let commands: Vec<_> = std::iter::from_fn(|| control.next_request()).collect();
             assert_eq!(commands, expected, "{piece:?}");
         }
     }

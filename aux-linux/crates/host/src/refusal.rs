@@ -5,12 +5,12 @@ use aux_core::{Attr, AttrFlags};
 use rustix::io::Errno;
 
 use super::{Privilege, kernel_failure, under_seccomp};
-use crate::{Error, ErrorKind};
+use aux_base::{Error, ErrorKind};
 
 const SECCOMP: &str = "a seccomp filter, such as a container's, blocks perf_event_open; allow that call, or add CAP_PERFMON to the container";
 
 /// Explains a failure of `perf_event_open`.
-pub(crate) fn open_failed(
+pub fn open_failed(
     errno: Errno,
     name: &str,
     attr: &Attr,
@@ -27,7 +27,7 @@ pub(crate) fn open_failed(
 }
 
 /// The cause of a failure of `perf_event_open`, with its remedy.
-pub(crate) fn why_not_opened(errno: Errno, attr: &Attr, tid: Option<i32>) -> (ErrorKind, String) {
+pub fn why_not_opened(errno: Errno, attr: &Attr, tid: Option<i32>) -> (ErrorKind, String) {
     match errno {
         Errno::ACCESS | Errno::PERM => (ErrorKind::Permission, refusal(errno, attr, tid)),
         Errno::BUSY => (

@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, ErrorKind, Result, cpus};
+use aux_base::{Error, ErrorKind, Result, cpus};
 
 /// A folder of sysfs. An absent file is `None`; one that makes no sense is an error.
 #[derive(Clone, Debug)]
-pub(crate) struct Sysfs(PathBuf);
+pub struct Sysfs(PathBuf);
 
 impl Sysfs {
     /// `/sys`, or as for perf, the folder that `SYSFS_PATH` names.

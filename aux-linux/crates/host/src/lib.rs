@@ -1,0 +1,20 @@
+//! This machine: its sysfs, its kernel, its binaries, and what it lets this process do.
+#![allow(missing_docs, reason = "an internal crate")]
+
+mod binary;
+mod gauge;
+mod platform;
+mod priority;
+mod privilege;
+mod refusal;
+mod sched;
+mod symbols;
+mod sysfs;
+
+pub use binary::{Binary, resolve_filter};
+pub use gauge::Gauge;
+pub use platform::{Platform, kernel_failure, no_trace_pmu, old_kernel};
+pub use priority::Priority;
+pub use privilege::{Privilege, has_capability, under_seccomp};
+pub use refusal::{open_failed, why_not_opened};
+pub use sysfs::Sysfs;

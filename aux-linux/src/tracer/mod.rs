@@ -1,0 +1,188 @@
+//! Tracing one task into one ring, with the bytes handed straight to the caller.
+
+mod builder;
+mod decoding;
+mod reader;
+mod restart;
+mod sideband;
+mod trace;
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aux_base::Context;
+use aux_core::record::Record;
+use aux_core::{Attr, TimeConv};
+use aux_perfdata::procfs;
+
+pub use self::builder::TracerBuilder;
+pub use self::decoding::Decoding;
+pub use self::reader::Reader;
+pub use self::sideband::Mapping;
+use self::trace::Bytes;
+pub use self::trace::Trace;
+use crate::plan::RingSizes;
+use crate::pmu::Configured;
+use crate::sys::mapping::join;
+use crate::{Error, Result};
+
+/// Traces one thread: the one that opened it, or any that its [builder](Self::builder) names.
+///
+/// Once open, it allocates nothing to trace, and has no thread or signal handler.
+/// A cycle of [`enable`](Self::enable), [`disable`](Self::disable) and [`take`](Self::take)
+/// makes two system calls, and more only after a loss. The ring must hold all the trace between two takes.
+///
+/// Its descriptor turns readable at each watermark, and when the thread exits. The kernel says
+/// that once, so watch it with an edge-triggered `epoll` or with `poll`, and take at each wakeup.
+///
+/// It belongs to the process that opened it. In a forked child its methods fail, a [`Trace`] is
+/// empty, and dropping either is harmless.
+///
+/// ```no_run
+/// let mut tracer = aux_linux::Tracer::builder().event("intel_pt//u").open()?;
+/// tracer.enable()?;
+/// println!("this is traced");
+/// tracer.disable()?;
+/// let trace = tracer.take()?;
+/// std::fs::write("trace.bin", trace.slices().concat())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Tracer {
+    reader: Reader,
+    configured: Configured,
+    tid: i32,
+    is_on: bool,
+    /// In overwrite mode: whether the task could run during the last snapshot.
+    ran_on: Option<bool>,
+}
+
+impl Tracer {
+    /// Chooses the event, the thread and the rings.
+    pub fn builder() -> TracerBuilder {
+        TracerBuilder::default()
+    }
+
+    /// Opens `event`, in perf's syntax, on the calling thread.
+    ///
+    /// # Errors
+    ///
+    /// As for [`TracerBuilder::open`].
+    pub fn open(event: &str, sizes: RingSizes) -> Result<Self> {
+        Self::builder().event(event).sizes(sizes).open()
+    }
+
+    /// Opens this machine's trace PMU, whichever it is, for the calling thread's user space.
+    ///
+    /// # Errors
+    ///
+    /// As for [`TracerBuilder::open`].
+    pub fn open_default(sizes: RingSizes) -> Result<Self> {
+        Self::builder().sizes(sizes).open()
+    }
+
+    /// Starts tracing, or starts it again after a loss.
+    #[inline]
+    pub fn enable(&mut self) -> Result<()> {
+        self.reader.enable().inspect(|()| self.is_on = true)
+    }
+
+    /// Stops tracing, which makes all the trace so far available.
+    #[inline]
+    pub fn disable(&mut self) -> Result<()> {
+        self.reader.disable().inspect(|()| self.is_on = false)
+    }
+
+    /// The trace that has arrived since the last take, as for [`Reader::take`].
+    #[inline]
+    pub fn take(&mut self) -> Result<Trace<'_>> {
+        self.reader.take()
+    }
+
+    /// The newest `bytes` of an [overwritten](TracerBuilder::overwrite) ring, or all that it has.
+    /// Tracing pauses while they are copied. They stay in the ring, so the next snapshot may repeat them.
+    pub fn snapshot(&mut self, bytes: usize) -> Result<Trace<'_>> {
+        let unsuited = || Error::usage("a snapshot needs `TracerBuilder::overwrite`");
+        let ran_on = self.ran_on.as_mut().ok_or_else(unsuited)?;
+        let reader = &mut self.reader;
+        let (rings, witness) = reader.rings.get().ok_or_else(reader::forked)?;
+        reader.sideband.clear();
+        let visit = &mut |record: &Record| reader.sideband.note(record);
+        let all = (rings.snapshot(
+            &mut reader.event,
+            &mut reader.journal,
+            bytes,
+            *ran_on,
+            visit,
+        ))
+        .context("take a snapshot")?;
+        let wanted = all.newest(bytes);
+        let decodable = (reader.driver.sync_packet())
+            .map_or(all, |packet| wanted.reaching_back_to(&packet, usize::MAX));
+        let copy = join(decodable.slices(), &mut reader.spare);
+        let (position, (lead, bytes)) =
+            (wanted.position(), copy.split_at(copy.len() - wanted.len()));
+
+        *ran_on = self.is_on && !reader.restart.is_on_traced_thread();
+        if self.is_on {
+            reader.event.enable().context("enable tracing")?;
+        }
+        reader.sideband.report(&mut reader.journal);
+        Ok(Trace {
+            bytes: Bytes::Copied { lead, bytes },
+            position,
+            journal: &mut reader.journal,
+            sideband: &reader.sideband,
+            has_exited: false,
+            witness,
+        })
+    }
+
+    /// What a person should know about the event and the rings, such as CPUs that are not traced.
+    pub fn notes(&self) -> &[String] {
+        &self.configured.notes
+    }
+
+    /// The event, as the kernel got it.
+    pub fn attr(&self) -> &Attr {
+        &self.configured.events[0].attr
+    }
+
+    /// What a decoder must know of the CPU and its clocks. Ask after a take: the kernel gives
+    /// CoreSight's trace ids only as tracing starts.
+    pub fn decoding(&self) -> Decoding {
+        Decoding::of(&self.configured, self.reader.sideband.trace_ids())
+    }
+
+    /// How to turn the trace's cycle counts into perf's time, where the kernel says.
+    pub fn time_conv(&self) -> Option<TimeConv> {
+        self.reader.rings.peek()?.time_conv()
+    }
+
+    /// The code that the traced process has mapped now; none once it has exited, or if `/proc`
+    /// hides it. What it maps while it is traced also comes with [each take](Trace::mappings).
+    pub fn mappings(&self) -> Vec<Mapping> {
+        let pid = procfs::lineage(self.tid).map_or(self.tid, |(pid, _)| pid);
+        let listed = procfs::executable_mappings(self.tid);
+        let mapping = |(body, path): &(_, Vec<u8>)| Mapping {
+            pid: pid as u32,
+            ..Mapping::new(body, path)
+        };
+        listed.iter().map(mapping).collect()
+    }
+}
+
+impl AsFd for Tracer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+}
+
+impl fmt::Debug for Tracer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tracer")
+            .field("event", &self.configured.events[0].name)
+            .field("tid", &self.tid)
+            .field("reader", &self.reader)
+            .finish_non_exhaustive()
+    }
+}
