@@ -163,7 +163,8 @@ enum AuxStatus aux_plan(const struct AuxMachine *machine,
  * # Safety
  *
  * `mapping` is the event's control page and data ring, and `aux` its AUX ring. Both are mapped
- * with PROT_WRITE, stay mapped while `reader` is used, and have no other reader.
+ * with PROT_WRITE, stay mapped while `reader` is used, and have no other reader. The event
+ * follows one task or one CPU: with `inherit`, a task may stay off after a loss, unseen.
  */
 enum AuxStatus aux_reader_init(struct AuxReader *reader, uint32_t driver, void *mapping, void *aux);
 

@@ -57,8 +57,9 @@ pub trait Registers {
 /// The reader of a ring that hardware fills without ever waiting.
 ///
 /// One bit cannot count, so after a wrap it checks that the last 32 bytes that it saw are still
-/// there. Where that proves nothing, as the trace repeats within the ring, it says so. Only
-/// trace that repeats after exactly one whole ring can hide a lap from it.
+/// there; in a ring under 128 bytes, at least a quarter of the ring. Where that proves nothing, as
+/// they are gone or also stand half a ring away, it says so. A lap goes unseen only if it writes
+/// those very bytes in the same place, and not opposite.
 pub struct DmaConsumer<'a, R> {
     memory: &'a [AtomicU8],
     registers: R,
@@ -194,6 +195,8 @@ impl<'a, R: Registers> DmaConsumer<'a, R> {
                 };
                 match agree(&again) {
                     false => Some(true),
+                    // A few bytes may be equal by chance.
+                    true if intact < WITNESS.min(self.memory.len() / 4) => None,
                     true => Some(false).filter(|_| !agree(&opposite)),
                 }
             }

@@ -161,8 +161,9 @@ impl Journal {
         self.note_stop(end);
     }
 
-    /// For a ring in overwrite mode, whose event is disabled: all the trace that it holds, even
-    /// what earlier snapshots had. The gaps are those of its newest `limit` bytes.
+    /// For a ring in overwrite mode, whose event is disabled: its newest `limit` bytes, even if
+    /// earlier snapshots had them, and before them what a decoder needs. For Intel PT that is the trace
+    /// from a sync packet on, and for the others all that the ring holds.
     ///
     /// Set `ran_on` if the traced task may have run while the event was off for the last snapshot.
     pub fn snapshot<'r>(
@@ -174,7 +175,9 @@ impl Journal {
         visit: &mut dyn FnMut(&Record),
     ) -> Snapshot<'r> {
         let all = self.rule.take_all(head, ring);
-        let (start, last_end) = (all.newest(limit).position(), self.span[1]);
+        let from_sync = |packet: [u8; 16]| all.newest(limit).reaching_back_to(&packet, usize::MAX);
+        let decodable = self.driver.sync_packet().map_or(all, from_sync);
+        let (start, last_end) = (decodable.position(), self.span[1]);
         let end = all.position().advance(all.len() as u64);
         self.gaps.forget(LISTED, all.position());
         let is_listed = |gap: &Gap| gap.kind == GapKind::Pause && gap.latest == last_end;
@@ -194,7 +197,7 @@ impl Journal {
             read_records(&mut monitor, data, last_end, self.overflowed, visit, report);
         monitor.ended(end, report);
         (self.span, self.gaps.shown) = ([start, end], self.gaps.list.len());
-        all
+        decodable
     }
 
     /// Where trace is or may be missing in the last take or snapshot, or just after it.
@@ -219,7 +222,8 @@ impl Journal {
     /// Whether the event must be disabled and enabled before it can be trusted to trace.
     ///
     /// That takes two restarts, with some trace between them, unless [`trust`](Self::trust) is
-    /// called. It is enough for an event that follows one task.
+    /// called. It is enough for one task or one CPU. With `inherit`, a task that slept through both
+    /// can still be switched off unseen: that takes a [`Monitor`]'s audit.
     #[inline]
     pub fn needs_restart(&self) -> bool {
         self.state != State::Running
@@ -229,7 +233,8 @@ impl Journal {
     pub fn disabled(&mut self, head: Position) {
         let end = self.span[1];
         let head = end.unwrap_near(head.0, Width::NATIVE);
-        if self.needs_restart() && head != end {
+        let has_run = matches!(self.state, State::Doubtful(then) if then != head);
+        if has_run || self.needs_restart() && head != end {
             self.gaps.add(GapKind::Untraced, [end, head]);
         }
         self.state = match self.state {

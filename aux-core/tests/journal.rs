@@ -100,6 +100,21 @@ fn takes_are_whole_across_2_to_the_32_until_a_loss_and_again_after_two_restarts(
 }
 
 #[test]
+fn a_run_after_the_last_take_of_a_doubtful_event_is_not_whole() {
+    let mut rig = Rig::new(Setup::new(Hardware::Spe));
+    assert_eq!(rig.cycle(2 * RING), [GapKind::Truncated]);
+    rig.journal.disabled(Position(rig.event.page().aux_head));
+    // It runs, and the kernel switches it off without a word.
+    rig.event.enable();
+    rig.event.run(100);
+    rig.event.disable();
+    assert_eq!(rig.take(), [GapKind::Untraced]);
+    rig.journal.disabled(Position(rig.event.page().aux_head));
+    assert_eq!(rig.take(), [GapKind::Untraced]);
+    assert_eq!(rig.cycle(100), []);
+}
+
+#[test]
 fn a_data_ring_that_overflows_spoils_its_take_though_no_record_says_so() {
     let mut rig = Rig::new(Setup::new(Hardware::Spe));
     (0..200).for_each(|_| rig.run(1));
@@ -123,20 +138,21 @@ fn an_impossible_head_is_an_error_and_the_next_take_has_its_gap() {
 }
 
 #[test]
-fn a_snapshot_has_all_that_the_ring_holds_and_the_pauses_within_its_limit() {
+fn a_snapshot_has_all_that_the_ring_holds_and_the_pauses_in_it() {
     for hardware in ALL {
         let mut setup = Setup::new(hardware);
         setup.overwrite = true;
         let mut rig = Rig::new(setup);
-        for (bytes, limit, held, pauses) in [
-            (1000, 10, 1000, 0),
-            (1000, 500, 2000, 0),
-            (0, 1500, 2000, 2),
-            (2 * RING - 2000, RING, RING, 0),
+        for (bytes, held, pauses) in [
+            (1000, 1000, 0),
+            (1000, 2000, 1),
+            (0, 2000, 2),
+            (0, 2000, 2),
+            (2 * RING - 2000, RING, 0),
         ] {
             rig.run(bytes);
             let ring = (Position(rig.event.page().aux_head), rig.event.aux());
-            let all = (rig.journal).snapshot(&mut rig.rings[0], ring, limit, true, &mut |_| {});
+            let all = (rig.journal).snapshot(&mut rig.rings[0], ring, RING, true, &mut |_| {});
             let got = all.slices().concat();
             assert_eq!(
                 (got.len(), rig.journal.gaps().len()),

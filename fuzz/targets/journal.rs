@@ -4,7 +4,7 @@
 
 use std::ptr::NonNull;
 
-use aux_core::model::{FakeEvent, Hardware, Setup};
+use aux_core::model::{FakeEvent, Hardware, Mismatch, Setup};
 use aux_core::{Consumer, ControlPage, Dump, Journal, Position, Width};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use zerocopy::IntoBytes;
@@ -126,10 +126,12 @@ fn snapshots(
         event.disable();
         let ring = (Position(event.page().aux_head), event.aux());
         let all = journal.snapshot(data, ring, limit, true, &mut |_| {});
-        let (start, got) = (all.newest(limit).position(), all.slices().concat());
-        assert!(got.len() >= made.min(RING / 2) && journal.is_whole());
+        let (start, got) = (all.position(), all.slices().concat());
+        assert!(got.len() >= made.min(limit).min(RING / 2) && journal.is_whole());
         assert!(journal.gaps().iter().all(|gap| start.is_before(gap.latest)));
-        assert_eq!(event.check(&got), Ok(()));
+        // It may have been asked for less than is new.
+        let verdict = event.check(&got);
+        assert!(verdict.is_ok() || got.len() == limit && verdict != Err(Mismatch::Bytes));
     }
     Ok(())
 }

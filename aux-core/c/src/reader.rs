@@ -37,7 +37,8 @@ unsafe fn initialised<'r>(reader: *mut AuxReader) -> Option<&'r mut Reader> {
 /// # Safety
 ///
 /// `mapping` is the event's control page and data ring, and `aux` its AUX ring. Both are mapped
-/// with PROT_WRITE, stay mapped while `reader` is used, and have no other reader.
+/// with PROT_WRITE, stay mapped while `reader` is used, and have no other reader. The event
+/// follows one task or one CPU: with `inherit`, a task may stay off after a loss, unseen.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aux_reader_init(
     reader: *mut AuxReader,

@@ -5,6 +5,7 @@ use core::fmt;
 use zerocopy::FromBytes;
 
 use super::MmapPage;
+use crate::monitor::RECORD_ROOM;
 use crate::{Overrun, Position, Width};
 
 /// What was still unread in a copy of a ring.
@@ -22,7 +23,7 @@ use crate::{Overrun, Position, Width};
 pub struct Dump<'r> {
     position: Position,
     slices: [&'r [u8]; 2],
-    size: usize,
+    is_full: bool,
 }
 
 /// Copies that cannot be of a control page and its ring.
@@ -53,13 +54,19 @@ impl<'r> Dump<'r> {
     /// A ring in overwrite mode has no tail: give its head to a [`Rule`](crate::snapshot::Rule).
     pub fn aux(page: &[u8], ring: &'r [u8]) -> Result<Self, DumpError> {
         let page = parse(page)?;
-        Self::between(page.aux_tail, page.aux_head, page.aux_size, ring)
+        Self::between(page.aux_tail, page.aux_head, page.aux_size, ring, 2)
     }
 
     /// The same for a data ring, whose slices [`Records`](crate::record::Records) parses.
     pub fn data(page: &[u8], ring: &'r [u8]) -> Result<Self, DumpError> {
         let page = parse(page)?;
-        Self::between(page.data_tail, page.data_head, page.data_size, ring)
+        Self::between(
+            page.data_tail,
+            page.data_head,
+            page.data_size,
+            ring,
+            RECORD_ROOM,
+        )
     }
 
     /// The position of the first byte: the tail. A reader of Intel PT may have read up to a page past that.
@@ -72,13 +79,18 @@ impl<'r> Dump<'r> {
         self.slices
     }
 
-    /// Whether the ring had no room left, so that what came next was lost.
+    /// Whether the ring had no room for more trace, or for a usual record, so that what came next was lost.
     pub fn ring_is_full(&self) -> bool {
-        let [first, second] = self.slices;
-        first.len().saturating_add(second.len()) >= self.size.saturating_sub(1)
+        self.is_full
     }
 
-    fn between(tail: u64, head: u64, announced: u64, ring: &'r [u8]) -> Result<Self, DumpError> {
+    fn between(
+        tail: u64,
+        head: u64,
+        announced: u64,
+        ring: &'r [u8],
+        least_room: u64,
+    ) -> Result<Self, DumpError> {
         let size = ring.len();
         if size as u64 != announced || !size.is_power_of_two() {
             let bytes = size;
@@ -98,7 +110,7 @@ impl<'r> Dump<'r> {
         Ok(Self {
             position: tail,
             slices: crate::ring::slices(ring, tail, len as usize),
-            size,
+            is_full: announced.wrapping_sub(len) < least_room,
         })
     }
 }

@@ -74,7 +74,7 @@ fn after_any_amount_from_any_offset_it_gives_the_newest_bytes_and_tells_of_any_l
                 None => assert_eq!((got, copied.position.0), (len, start as u64)),
                 Some(GapKind::Overrun) => assert!(got == SIZE - 8 && len > got),
                 // Too little of what it remembers was left to judge by.
-                Some(_) => assert!(len % SIZE >= SIZE - 10, "{start} {len}"),
+                Some(_) => assert!(len % SIZE > SIZE - 8 - 32, "{start} {len}"),
             }
         }
     }
@@ -88,6 +88,19 @@ fn trace_that_repeats_cannot_prove_a_single_wrap_and_says_so() {
     channel.write(&turn.repeat(14));
     assert_eq!(consumer.read(room).gap, None);
     channel.write(&turn.repeat(4 + 16));
+    assert_eq!(consumer.read(room).gap, Some(GapKind::RingFull));
+}
+
+#[test]
+fn one_byte_that_a_lap_left_equal_proves_nothing() {
+    let channel = Channel::<1>::new();
+    let mut consumer = DmaConsumer::new(&channel.memory, &channel).unwrap();
+    let room = &mut [0; SIZE];
+    channel.trace(10);
+    let last = consumer.read(room).bytes[9];
+    channel.trace(SIZE - 1);
+    channel.write(&[last]);
+    channel.trace(SIZE - 2);
     assert_eq!(consumer.read(room).gap, Some(GapKind::RingFull));
 }
 

@@ -36,6 +36,7 @@ fn the_unread_bytes_come_in_order_from_a_kernel_of_either_width() {
     }
     let records = Dump::data(&page(0, 0)[1..], b"01234567").unwrap();
     assert_eq!(records.slices().concat(), b"12");
+    assert!(records.ring_is_full());
 }
 
 #[test]

@@ -47,15 +47,18 @@ impl Region {
         let start = unsafe {
             mmap_anonymous(ptr::null_mut(), both, ProtFlags::empty(), MapFlags::PRIVATE)
         }?;
-        let (region, flags) = (
-            Self::owning(start, both)?,
-            MapFlags::SHARED | MapFlags::FIXED,
-        );
-        for half in [start, start.wrapping_byte_add(len)] {
+        let halves = [start, start.wrapping_byte_add(len)];
+        for (half, other) in halves.into_iter().zip(halves.into_iter().rev()) {
+            let flags = MapFlags::SHARED | MapFlags::FIXED;
             // SAFETY: it replaces only half of what we have just reserved, and nothing refers to that.
-            unsafe { mmap(half, len, READ_WRITE, flags, event, offset as u64) }?;
+            if let Err(errno) = unsafe { mmap(half, len, READ_WRITE, flags, event, offset as u64) }
+            {
+                // A failure may have left a hole there, which another thread may already have taken.
+                drop(Self::owning(other, len));
+                return Err(errno);
+            }
         }
-        Ok(region)
+        Self::owning(start, both)
     }
 
     /// Whether a second mapping of this event's AUX ring would be free. Linux 7.3 charges it to the
@@ -243,6 +246,10 @@ impl Rings {
         self.position().unwrap_near(self.head().0, Width::NATIVE) == self.position()
     }
 
+    pub fn has_records(&mut self) -> bool {
+        !self.data.grant().is_ok_and(|grant| grant.is_empty())
+    }
+
     /// `None` for a ring that is overwritten. `spare` is as long as the ring.
     #[inline]
     pub fn take<'r>(
@@ -267,6 +274,7 @@ impl Rings {
     }
 
     /// Stops `event`, the only one that writes to this overwritten ring, as for [`Journal::snapshot`].
+    /// It must not be waiting for an exec to enable it.
     pub fn snapshot<'a>(
         &'a mut self,
         event: &'a mut Event,

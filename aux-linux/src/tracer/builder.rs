@@ -81,7 +81,7 @@ impl TracerBuilder {
         self
     }
 
-    /// Has new trace replace the oldest, for [`Tracer::snapshot`].
+    /// Has new trace replace the oldest, for [`Tracer::snapshot`]. It excludes [`inherit`](Self::inherit).
     pub fn overwrite(mut self, overwrite: bool) -> Self {
         self.overwrite = overwrite;
         self
@@ -97,6 +97,12 @@ impl TracerBuilder {
             return Err(Error::usage(
                 "`inherit` needs a `cpu`, as the kernel has no ring for several tasks on several CPUs; \
                  keep the tasks on one, or use `Recorder::capture`",
+            ));
+        }
+        if self.inherit && self.overwrite {
+            return Err(Error::usage(
+                "with `inherit`, a task that is born during a snapshot could go untraced unseen; \
+                 for snapshots of several tasks use `Recorder::capture`",
             ));
         }
         let sysfs = Sysfs::root();
@@ -151,12 +157,13 @@ impl TracerBuilder {
             configured,
             tid,
             is_on: self.enable_on_exec,
+            awaits_exec: self.enable_on_exec && self.overwrite,
             ran_on: self.overwrite.then_some(false),
         })
     }
 
     fn restart(&self, tid: i32) -> Result<Restart> {
-        if self.inherit && !self.overwrite {
+        if self.inherit {
             let mut attr = Attr::dummy();
             attr.flags |= AttrFlags::INHERIT;
             let clock = Event::open(&mut attr, Some(tid), self.cpu)

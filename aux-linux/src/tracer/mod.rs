@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use aux_base::Context;
 use aux_core::record::Record;
-use aux_core::{Attr, TimeConv};
+use aux_core::{Attr, Position, TimeConv};
 use aux_perfdata::procfs;
 
 pub use self::builder::TracerBuilder;
@@ -54,6 +54,8 @@ pub struct Tracer {
     is_on: bool,
     /// In overwrite mode: whether the task could run during the last snapshot.
     ran_on: Option<bool>,
+    /// In overwrite mode: whether an exec may yet switch tracing on, even during a snapshot.
+    awaits_exec: bool,
 }
 
 impl Tracer {
@@ -83,12 +85,14 @@ impl Tracer {
     /// Starts tracing, or starts it again after a loss.
     #[inline]
     pub fn enable(&mut self) -> Result<()> {
+        self.require_exec()?;
         self.reader.enable().inspect(|()| self.is_on = true)
     }
 
     /// Stops tracing, which makes all the trace so far available.
     #[inline]
     pub fn disable(&mut self) -> Result<()> {
+        self.require_exec()?;
         self.reader.disable().inspect(|()| self.is_on = false)
     }
 
@@ -102,36 +106,39 @@ impl Tracer {
     /// Tracing pauses while they are copied. They stay in the ring, so the next snapshot may repeat them.
     pub fn snapshot(&mut self, bytes: usize) -> Result<Trace<'_>> {
         let unsuited = || Error::usage("a snapshot needs `TracerBuilder::overwrite`");
-        let ran_on = self.ran_on.as_mut().ok_or_else(unsuited)?;
-        let reader = &mut self.reader;
-        let (rings, witness) = reader.rings.get().ok_or_else(reader::forked)?;
-        reader.sideband.clear();
-        let visit = &mut |record: &Record| reader.sideband.note(record);
-        let all = (rings.snapshot(
-            &mut reader.event,
-            &mut reader.journal,
-            bytes,
-            *ran_on,
-            visit,
-        ))
-        .context("take a snapshot")?;
-        let wanted = all.newest(bytes);
-        let decodable = (reader.driver.sync_packet())
-            .map_or(all, |packet| wanted.reaching_back_to(&packet, usize::MAX));
-        let copy = join(decodable.slices(), &mut reader.spare);
-        let (position, (lead, bytes)) =
-            (wanted.position(), copy.split_at(copy.len() - wanted.len()));
-
-        *ran_on = self.is_on && !reader.restart.is_on_traced_thread();
-        if self.is_on {
-            reader.event.enable().context("enable tracing")?;
+        let (ran_on, has_begun) = (self.ran_on.ok_or_else(unsuited)?, !self.awaits_exec());
+        let Reader {
+            rings,
+            event,
+            journal,
+            sideband,
+            restart,
+            spare,
+            ..
+        } = &mut self.reader;
+        let (rings, witness) = rings.get().ok_or_else(reader::forked)?;
+        let (mut position, mut copy) = (Position(0), &[][..]);
+        sideband.clear();
+        if has_begun {
+            let visit = &mut |record: &Record| sideband.note(record);
+            let decodable = rings.snapshot(event, journal, bytes, ran_on, visit);
+            let decodable = decodable.context("take a snapshot")?;
+            (position, copy) = (
+                decodable.newest(bytes).position(),
+                join(decodable.slices(), spare),
+            );
+            self.ran_on = Some(self.is_on && !restart.is_on_traced_thread());
+            if self.is_on {
+                event.enable().context("enable tracing")?;
+            }
         }
-        reader.sideband.report(&mut reader.journal);
+        sideband.report(journal);
+        let (lead, bytes) = copy.split_at(copy.len().saturating_sub(bytes));
         Ok(Trace {
             bytes: Bytes::Copied { lead, bytes },
             position,
-            journal: &mut reader.journal,
-            sideband: &reader.sideband,
+            journal,
+            sideband,
             has_exited: false,
             witness,
         })
@@ -168,6 +175,28 @@ impl Tracer {
             ..Mapping::new(body, path)
         };
         listed.iter().map(mapping).collect()
+    }
+
+    /// The exec writes the event's first record.
+    #[inline]
+    fn awaits_exec(&mut self) -> bool {
+        self.awaits_exec = self.awaits_exec
+            && self
+                .reader
+                .rings
+                .get()
+                .is_some_and(|(rings, _)| !rings.has_records());
+        self.awaits_exec
+    }
+
+    #[inline]
+    fn require_exec(&mut self) -> Result<()> {
+        match self.awaits_exec() {
+            true => Err(Error::usage(
+                "with `overwrite` and `enable_on_exec`, tracing cannot be switched before the exec",
+            )),
+            false => Ok(()),
+        }
     }
 }
 

@@ -48,6 +48,9 @@ impl Reader {
     /// Maps the rings of `event`, which follows one task or one CPU, and which nothing else may map.
     /// Its own attr has set the watermark.
     ///
+    /// It sees only what the rings show. It cannot tell that a task has run a privileged program, nor
+    /// that each task of an event with `inherit` is traced again after a loss. A `Tracer` can.
+    ///
     /// # Errors
     ///
     /// If it is no trace event, if it has rings already, or if they do not fit.

@@ -1,6 +1,6 @@
-//! Runs the guest program `takes`, which drives a `Tracer`.
+//! Runs the guest programs `takes`, which drives a `Tracer`, and `sinker`, which drives a `Capture`.
 
-use aux_test_support::lab::Guest;
+use aux_test_support::lab::{Guest, Machine};
 use serde_json::Value;
 
 /// One take or snapshot.
@@ -48,4 +48,28 @@ pub fn run(guest: &mut Guest, steps: &str) -> (Vec<Take>, String) {
     };
     let takes = output.stdout.lines().zip(0..).map(take).collect();
     (takes, output.stderr)
+}
+
+/// On a counted CPU: a prompt sink gets everything, a late one hears of its loss, and a snapshot is one ring.
+pub fn a_capture_feeds_its_sink(machine: Machine, event: &str) {
+    for mode in ["prompt", "late", "snapshot"] {
+        let mut guest = machine.guest("rate=10000000");
+        guest.install_program("sinker");
+        let said = guest.user(&format!("sinker {event} {mode}")).ok().stdout;
+        let [bytes, mappings, losses @ ..] = &Vec::from_iter(said.split_whitespace())[..] else {
+            panic!("{said}");
+        };
+        let (bytes, counters) = (bytes.parse::<u64>().unwrap(), guest.counters());
+        let is_right = match mode {
+            // Without privilege, the task may get the CPU in the middle of a flush.
+            "prompt" => {
+                bytes >= counters.written
+                    && losses.iter().all(|loss| *loss == "flush_pause")
+                    && (counters.untraced() == 0 || !losses.is_empty())
+            }
+            "late" => losses.contains(&"truncated") && bytes > 2 * (256 << 10),
+            _ => (255 << 10..=256 << 10).contains(&bytes),
+        };
+        assert!(is_right && *mappings != "0", "{mode}: {said} {counters:?}");
+    }
 }

@@ -34,3 +34,9 @@ fn takes_cross_the_rings_end_whole_and_snapshots_are_the_newest_trace() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn a_capture_flushes_a_shared_sink_into_its_own() {
+    crate::cases::takes::a_capture_feeds_its_sink(COUNTED, ETR);
+}

@@ -101,15 +101,23 @@ fn a_recording_polled_from_the_callers_own_loop_keeps_everything() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_fork_servers_takes_decode_in_ptcov_and_it_recovers_from_a_loss() {
-    for (machine, hardware, lost) in [(COUNTED, "", 0), (NEW_COUNTED, "burst_at=100000", 1)] {
+    for (machine, hardware, lost) in [
+        (COUNTED, "", 0..=0),
+        (NEW_COUNTED, "burst_at=100000", 1..=2),
+    ] {
         let mut guest = machine.guest(&format!("rate=20000000 {hardware}"));
         install(&mut guest, "fork_server");
         let said = guest.user("fork_server 40").ok().stdout;
         let numbers = said.split(' ').filter_map(|word| word.parse::<u64>().ok());
         let [runs, decoded, _edges, incomplete] = Vec::from_iter(numbers).try_into().unwrap();
-        assert_eq!((runs, incomplete), (40, lost), "{said}");
+        // A second if the server started on the full ring.
+        assert!(runs == 40 && lost.contains(&incomplete), "{said}");
         assert!(decoded > 200_000, "{said}");
-        assert_eq!(decoded == guest.counters().written, lost == 0, "{said}");
+        assert_eq!(
+            decoded == guest.counters().written,
+            incomplete == 0,
+            "{said}"
+        );
     }
 }
 

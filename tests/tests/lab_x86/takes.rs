@@ -197,3 +197,33 @@ fn the_ring_is_mapped_twice_only_where_that_costs_no_locked_memory() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn cycles_allocate_nothing_across_the_rings_end_and_a_loss() {
+    for machine in [COUNTED, NEW_COUNTED] {
+        assert_eq!(
+            run(&mut machine.guest(RATE), "self cycles").1,
+            "0 allocations\n"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_snapshot_before_the_exec_is_empty_and_leaves_the_start_to_the_exec() {
+    let mut guest = COUNTED.guest(RATE);
+    let (takes, _) = run(&mut guest, "circle 'exec=/bin/spin 2' last=65536");
+    assert_eq!(wholeness(&takes), [true; 2]);
+    assert_eq!(
+        [takes[0].len as u64, takes[1].len as u64],
+        [0, guest.counters().written]
+    );
+    assert_eq!(takes[1].said["mapped"][0], "/bin/spin");
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_capture_feeds_its_sink() {
+    crate::cases::takes::a_capture_feeds_its_sink(NEW_COUNTED, "intel_pt//u");
+}

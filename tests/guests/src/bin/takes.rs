@@ -9,6 +9,7 @@
 //! | `on`, `off`, `work`, `flood` | A flood overfills the ring |
 //! | `aside=STEP` | Has a second thread of the child's do `work` or `flood` |
 //! | `take`, `last=BYTES` | Prints a line of JSON, and saves the slices as `take-N` |
+//! | `cycles` | Prints how often 30 cycles allocate |
 //! | `facts`, `dump` | Prints what a decoder needs; saves the `page` and the `ring` |
 #![allow(unsafe_code, reason = "it opens an event, and copies its mappings")]
 
@@ -43,6 +44,16 @@ fn work(step: &str) {
     burn(time);
     std::thread::sleep(Duration::from_micros(100));
     burn(time);
+}
+
+/// One is a flood, so that it recovers too.
+fn cycle(tracer: &mut Tracer, turn: u32) {
+    tracer.enable().unwrap();
+    work(if turn == 20 { "flood" } else { "work" });
+    tracer.disable().unwrap();
+    let trace = tracer.take().unwrap();
+    assert_eq!(trace.is_whole(), turn != 20);
+    black_box(trace.slices());
 }
 
 fn serve() {
@@ -159,6 +170,9 @@ fn main() {
                 let mut shell = ready("sh", &["-c", &format!("echo; read go; exec {value}")]);
                 builder = builder.pid(shell.id()).enable_on_exec(true);
                 tracer = Some(builder.open().unwrap());
+                if let Ok(early) = tracer.as_mut().unwrap().snapshot(4096) {
+                    save(early, takes.next().unwrap());
+                }
                 assert!(shell.wait().unwrap().success());
             }
             ("work" | "flood" | "aside", ..) => match &mut child {
@@ -191,6 +205,11 @@ fn main() {
                 let (decoding, time) = (tracer.decoding(), tracer.time_conv());
                 eprintln!("{decoding:?} {time:?} {:?} {tracer:?}", tracer.mappings());
                 eprintln!("{} perf mappings", maps.matches("perf_event").count());
+            }
+            ("cycles", Some(tracer), _) => {
+                let made =
+                    allocation_counter::measure(|| (0..30).for_each(|turn| cycle(tracer, turn)));
+                eprintln!("{} allocations", made.count_total);
             }
             ("dump", ..) => dump(),
             _ => panic!("there is no step {step} here"),
