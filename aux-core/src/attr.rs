@@ -89,6 +89,8 @@ bitflags! {
         const MMAP2 = bit(23);
         /// Records of names say whether an `exec` gave them.
         const COMM_EXEC = bit(24);
+        /// Its times come from `clockid`.
+        const USE_CLOCKID = bit(25);
         /// It records context switches.
         const CONTEXT_SWITCH = bit(26);
         /// It records new symbols of the kernel.
@@ -97,6 +99,10 @@ bitflags! {
         const TEXT_POKE = bit(33);
         /// Records of mappings hold a build id in place of an inode.
         const BUILD_ID = bit(34);
+        /// With `INHERIT`, only new threads get a copy.
+        const INHERIT_THREAD = bit(35);
+        /// It leaves its task at an `exec`.
+        const REMOVE_ON_EXEC = bit(36);
         const _ = !0;
     }
 
@@ -113,6 +119,10 @@ bitflags! {
         const CPU = 1 << 7;
         /// The id of the task's own copy of the event.
         const STREAM_ID = 1 << 9;
+        /// Registers of user space.
+        const REGS_USER = 1 << 12;
+        /// The top of the stack in user space.
+        const STACK_USER = 1 << 13;
         /// Where loaded data came from.
         const DATA_SRC = 1 << 15;
         /// The event's id, at a place that no other field moves.
@@ -275,7 +285,10 @@ mod tests {
             CONTEXT_SWITCH = set_context_switch,
             KSYMBOL = set_ksymbol,
             TEXT_POKE = set_text_poke,
-            BUILD_ID = set_build_id
+            BUILD_ID = set_build_id,
+            USE_CLOCKID = set_use_clockid,
+            INHERIT_THREAD = set_inherit_thread,
+            REMOVE_ON_EXEC = set_remove_on_exec
         );
     }
 }

@@ -10,18 +10,22 @@
 //! | know which ring sizes fit before mapping them | [`plan`] |
 //! | know what this machine can trace | [`probe`] |
 //!
-//! With `default-features = false` this is the library alone, without clap.
+//! With `default-features = false` this is the library alone, without clap. Triggers and
+//! rotation then need the feature `flight`.
+
+#![forbid(unsafe_code)]
 
 mod capture;
 pub mod plan;
 mod pmu;
 pub mod probe;
 mod record;
-mod sys;
 mod tracer;
 
+#[cfg(feature = "flight")]
+pub use aux_base::Switch;
 use aux_base::cpus;
-pub use aux_base::{Error, ErrorKind, Notice, Result, Setting};
+pub use aux_base::{Error, ErrorKind, Notice, Reason, Result, Setting, Snapshot};
 pub use aux_core;
 pub use capture::Target;
 pub use record::{

@@ -5,9 +5,9 @@ use aux_core::{Attr, AttrFlags, Driver};
 
 pub use crate::capture::kernel_can_hold;
 use crate::pmu::{self, Scope, cs_etm};
-use crate::sys::event::Event;
 use crate::{Error, Notice};
 use aux_host::{Platform, Privilege, Sysfs};
+use aux_sys::event::Event;
 
 /// What kind of machine this is.
 #[derive(Debug)]

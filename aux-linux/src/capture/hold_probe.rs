@@ -5,8 +5,8 @@ use aux_core::{Attr, AttrFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::sys::event::{Event, Owner};
-use crate::sys::mapping::Rings;
+use aux_sys::event::{Event, Owner};
+use aux_sys::mapping::Rings;
 
 /// Whether the kernel sends an event's signal on every wakeup, and not only for samples, so that
 /// it can hold a command in lossless mode. The probe is a wakeup from renaming this thread to its own name.

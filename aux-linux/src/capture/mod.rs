@@ -13,15 +13,15 @@ use aux_drain::{Ends, Events, Fingerprint, PairReader, Reopened, Source, WantedC
 use aux_perfdata::sink::Queue;
 
 pub use self::hold_probe::kernel_can_hold;
-use self::open::DescriptorLimit;
 pub(crate) use self::target::Subjects;
 pub use self::target::Target;
 pub(crate) use self::template::{Manner, Template, templates};
 use crate::Result;
 use crate::plan::Plan;
-use crate::sys::event::{Event, Owner};
-use crate::sys::mapping::Rings;
 use aux_host::Sysfs;
+use aux_sys::descriptors::DescriptorLimit;
+use aux_sys::event::{Event, Owner};
+use aux_sys::mapping::Rings;
 
 /// All that it takes to open a pair's events, now or when its CPU returns.
 #[derive(Clone)]

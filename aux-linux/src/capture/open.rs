@@ -10,13 +10,12 @@ use aux_drain::{Events, Reopened};
 use aux_perfdata::sink::Queue;
 use rustix::io::Errno;
 use rustix::param::page_size;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{OpenEvents, Opened, PairEvents, Request, Subjects};
 use crate::plan::Plan;
-use crate::sys::event::Event;
-use crate::sys::mapping::{AuxRing, MapError, Rings};
 use crate::{Error, ErrorKind, Result, cpus};
+use aux_sys::event::Event;
+use aux_sys::mapping::{AuxRing, MapError, Rings};
 
 /// How long to go on looking for threads that start while we attach, and the fewest looks.
 const ATTACH_TIME: Duration = Duration::from_millis(500);
@@ -47,7 +46,7 @@ impl OpenEvents {
                 plan: plan.clone(),
                 is_fully_attached: false,
                 pairs: Vec::new(),
-                descriptor_limit: DescriptorLimit(None),
+                descriptor_limit: Default::default(),
             };
             match capture.open_all(subjects) {
                 Ok(()) => Ok(Some(capture)),
@@ -289,34 +288,5 @@ impl OpenEvents {
             renamed,
             id: pair.id,
         }
-    }
-}
-
-/// The limit on descriptors from before we raised it, which is put back when this is dropped.
-pub(super) struct DescriptorLimit(Option<Rlimit>);
-
-impl DescriptorLimit {
-    /// Raises the soft limit to the hard one, unless `events` leave ample room for our other files.
-    fn allow(&mut self, events: usize) {
-        let limit = getrlimit(Resource::Nofile);
-        if limit
-            .current
-            .is_some_and(|limit| events as u64 + 32 > limit / 2)
-        {
-            self.0.get_or_insert(limit);
-            let _ = setrlimit(
-                Resource::Nofile,
-                Rlimit {
-                    current: limit.maximum,
-                    ..limit
-                },
-            );
-        }
-    }
-}
-
-impl Drop for DescriptorLimit {
-    fn drop(&mut self) {
-        let _ = self.0.map(|limit| setrlimit(Resource::Nofile, limit));
     }
 }

@@ -38,6 +38,8 @@ pub(crate) struct Subjects {
     target: Target,
     /// The processes that the traced threads belong to at the start.
     processes: BTreeSet<i32>,
+    /// Whether there is a command, traced or not.
+    pub has_command: bool,
     pub online: Vec<u32>,
     /// The [`Sysfs::online_epoch`] of each, from before any event was opened.
     pub epochs: Vec<Option<u64>>,
@@ -55,6 +57,7 @@ impl Subjects {
         Ok(Self {
             target: Target::Threads(vec![tid.map_or(0, u32::cast_signed)]),
             processes: BTreeSet::new(),
+            has_command: false,
             epochs: vec![None; cpus.len()],
             online: cpus.clone(),
             cpus,
@@ -85,6 +88,7 @@ impl Subjects {
         Ok(Self {
             target: target.clone(),
             processes,
+            has_command: false,
             epochs: online.iter().map(|&cpu| sysfs.online_epoch(cpu)).collect(),
             online,
             cpus,
@@ -92,6 +96,7 @@ impl Subjects {
     }
 
     pub fn set_command(&mut self, pid: i32) {
+        self.has_command = true;
         if self.target == Target::Command {
             self.processes.insert(pid);
         }

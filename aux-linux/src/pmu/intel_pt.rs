@@ -4,11 +4,11 @@ use aux_core::Driver;
 use zerocopy::IntoBytes;
 
 use super::{Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs};
-use crate::sys::cpu::cpuid;
 use crate::{Error, Result};
 use aux_base::mention::PER_THREAD;
 use aux_core::{Attr, AttrFlags};
 use aux_perfdata::header::{IntelPt, TraceHeader};
+use aux_sys::cpu::cpuid;
 
 /// Terms whose values the hardware lists in a bitmap.
 const PERIODS: [(&str, &str); 3] = [

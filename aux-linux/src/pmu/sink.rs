@@ -4,10 +4,10 @@ use rustix::io::Errno;
 use rustix::param::page_size;
 
 use super::{Device, EventSpec, uncovered};
-use crate::sys::event::Event;
-use crate::sys::mapping::{AuxRing, MapError, Rings};
 use crate::{Error, Result};
 use aux_core::Attr;
+use aux_sys::event::Event;
+use aux_sys::mapping::{AuxRing, MapError, Rings};
 
 /// Whether an event's trace can get from a CPU to a sink.
 pub(super) type Probe = fn(&Attr, u32) -> bool;

@@ -13,7 +13,7 @@ use super::recording::Notices;
 use super::waiter::{Ready, Waiter};
 use super::{Command, Recorder, setup};
 use crate::capture::{OpenEvents, Subjects, Target};
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, Reason, Result, Snapshot};
 use aux_host::{Gauge, Sysfs};
 
 /// Whose ring it is.
@@ -74,6 +74,17 @@ impl<S: Sink> Capture<S> {
         {
             return Err(Error::usage(format!(
                 "a capture needs {PROCESSES}, {THREADS} or {CPUS}, and has `Capture::command` in place of {CONTROL} and {SCHEDULE}"
+            )));
+        }
+        #[cfg(feature = "flight")]
+        if let Some(setting) = recorder.flight_setting() {
+            return Err(Error::usage(format!(
+                "{setting} needs a recording, not a capture"
+            )));
+        }
+        if (recorder.snapshots).is_some_and(|snapshots| snapshots.on_failure) {
+            return Err(Error::usage(format!(
+                "{SNAPSHOT_ON_FAILURE} needs a recording, not a capture"
             )));
         }
         let mut notices = Notices::new(&recorder);
@@ -137,9 +148,13 @@ impl<S: Sink> Capture<S> {
             Command::Enable | Command::Disable => {
                 self.drain.set_tracing(command == Command::Enable)
             }
-            Command::Snapshot if self.drain.snapshotter.is_some() => self.drain.snapshot(),
+            Command::Snapshot if self.drain.snapshotter.is_some() => {
+                self.drain.snapshot(&Snapshot::now(Reason::Request))
+            }
             Command::Snapshot => Err(Error::usage(format!("a snapshot needs {SNAPSHOTS}"))),
             Command::Stop => self.stop(),
+            #[cfg(feature = "flight")]
+            Command::SwitchOutput => Err(Error::usage("a capture has no file to switch")),
         };
         self.drain.copier.sink.hand_over();
         done
@@ -173,7 +188,7 @@ impl<S: Sink> Capture<S> {
         let was_tracing = self.drain.stop()?;
         self.drain.finish(was_tracing)?;
         if (self.recorder.snapshots).is_some_and(|snapshots| snapshots.at_exit) {
-            self.drain.snapshot()?;
+            self.drain.snapshot(&Snapshot::now(Reason::End))?;
         }
         (late.into_iter().chain(self.drain.take_notes())).for_each(|note| self.notices.tell(note));
         self.drain.require_starts()

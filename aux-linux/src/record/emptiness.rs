@@ -70,15 +70,15 @@ fn cause(
     let was_due = ran_traced && !(snapshots.is_some() && summary.chunks() > 0);
     let unasked =
         format!("no snapshot was asked for; send {SNAPSHOT_REQUEST}, or use {SNAPSHOT_AT_EXIT}");
-    let (cause, was_due) = match (recorder.snapshots, configured.advice.if_empty) {
-        (Some(wanted), _) if snapshots == Some(0) && wanted.on_failure => return None,
+    let (cause, was_due) = match configured.advice.if_empty {
+        _ if snapshots == Some(0) && recorder.awaits_trigger() => return None,
         _ if snapshots == Some(0) => (&*unasked, false),
         _ if !recorder.filters.is_empty() => (FILTER, was_due),
         _ if recorder.schedule.is_some() => {
             ("the target may not have run while tracing was on", false)
         }
         _ if recorder.target != Target::Command => ("the target may not have run", false),
-        (_, Some(cause)) => (cause, false),
+        Some(cause) => (cause, false),
         _ if was_due => (UNEXPLAINED, true),
         _ if snapshots.is_some() => ("each snapshot was empty", false),
         _ => (

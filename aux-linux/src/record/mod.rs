@@ -2,6 +2,8 @@
 
 mod capturing;
 mod emptiness;
+#[cfg(feature = "flight")]
+mod flight;
 mod recorder;
 mod recording;
 mod session;

@@ -36,6 +36,10 @@ pub struct Recorder {
     pub(super) snapshots: Option<Snapshots>,
     pub(super) schedule: Option<Vec<Duration>>,
     pub(super) control: Option<String>,
+    #[cfg(feature = "flight")]
+    pub(super) wishes: aux_trigger::Wishes,
+    #[cfg(feature = "flight")]
+    pub(super) no_cache: bool,
     pub(super) owns_process: bool,
     pub(super) listener: Option<fn(&Notice)>,
 }
@@ -48,7 +52,8 @@ pub struct Snapshots {
     pub bytes: Option<u64>,
     /// When the recording ends.
     pub at_exit: bool,
-    /// If the command fails, or a signal ends the recording. With no snapshot, no file is kept.
+    /// If the command fails, or a signal ends the recording. With the feature `flight`, also if any
+    /// traced process dies of a signal. With no snapshot, no file is kept.
     pub on_failure: bool,
 }
 
@@ -152,8 +157,8 @@ impl Recorder {
         self
     }
 
-    /// Whether [`lossless`](Self::lossless) may use ptrace, as it does by default. Without it the
-    /// command can use a debugger or gain privilege, but its threads can lose trace.
+    /// Whether [`lossless`](Self::lossless) and `snapshot_on` may use ptrace, as they do by default. Without
+    /// it the command can use a debugger or gain privilege, but its threads can lose trace, and triggers come late.
     pub fn ptrace(mut self, ptrace: bool) -> Self {
         self.no_ptrace = !ptrace;
         self
@@ -174,7 +179,6 @@ impl Recorder {
 
     /// Keeps only the newest trace, and saves it in snapshots.
     pub fn snapshots(mut self, snapshots: Option<Snapshots>) -> Self {
-        self.store.keep_if_empty = !snapshots.is_some_and(|snapshots| snapshots.on_failure);
         self.snapshots = snapshots;
         self
     }
@@ -191,7 +195,8 @@ impl Recorder {
         self
     }
 
-    /// For a program that does nothing else: SIGQUIT too ends the recording, and SIGUSR2 takes a snapshot.
+    /// For a program that does nothing else: SIGQUIT too ends the recording, and SIGUSR2 takes a
+    /// snapshot or switches the output.
     pub fn owns_process(mut self, owns_process: bool) -> Self {
         self.owns_process = owns_process;
         self
@@ -248,6 +253,18 @@ impl Recorder {
     /// Whether each CPU gets a ring, rather than each thread.
     pub(super) fn is_per_cpu(&self) -> bool {
         !self.per_thread || self.target.is_cpu_wide()
+    }
+
+    pub(super) fn has_functions(&self) -> bool {
+        #[cfg(feature = "flight")]
+        return !self.wishes.functions.is_empty();
+        #[cfg(not(feature = "flight"))]
+        false
+    }
+
+    /// Whether it is as well if no snapshot comes.
+    pub(super) fn awaits_trigger(&self) -> bool {
+        self.has_functions() || self.snapshots.is_some_and(|snapshots| snapshots.on_failure)
     }
 
     /// Whether the kernel switches tracing on, at the command's exec.

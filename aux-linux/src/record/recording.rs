@@ -9,11 +9,15 @@ use aux_command::Caught;
 use aux_drain::Copier;
 use aux_perfdata::description::Description;
 use aux_perfdata::sink::Sink;
-use aux_store::{Settings, Store, output};
+#[cfg(feature = "flight")]
+pub(super) use aux_store::Series as Store;
+#[cfg(not(feature = "flight"))]
+pub(super) use aux_store::Store;
+use aux_store::{Settings, output};
 
 use super::{Recorder, Summary, setup};
-use crate::sys::cpu::timestamp_counter;
 use crate::{Error, Notice, Result};
+use aux_sys::cpu::timestamp_counter;
 
 /// A recording in progress, from [`Recorder::start`].
 ///
@@ -58,6 +62,9 @@ pub enum Command {
     Snapshot,
     /// End the recording, and its command.
     Stop,
+    /// Go on to a new file. It needs [`Recorder::switch_output`].
+    #[cfg(feature = "flight")]
+    SwitchOutput,
 }
 
 /// How a recording is going.

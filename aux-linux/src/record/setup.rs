@@ -16,6 +16,8 @@ use aux_perfdata::sink::Sink;
 use aux_store::Settings;
 use aux_store::output::is_standard_output;
 
+#[cfg(feature = "flight")]
+use super::flight;
 use super::recording::{Notices, open_output};
 use super::session::{HardwareSession, THREADS_CAN_LOSE};
 use super::waiter::Waiter;
@@ -74,6 +76,12 @@ pub(super) fn start(
     command: &[OsString],
     mut notices: Notices,
 ) -> Result<HardwareSession> {
+    #[cfg(feature = "flight")]
+    let (recorder, checked) = {
+        let recorder = recorder.with_implied();
+        let checked = flight::check(&recorder)?;
+        (recorder, checked)
+    };
     let mut prepared = prepare(&recorder, !command.is_empty(), &mut notices)?;
     let signals = Caught::catch(recorder.owns_process, recorder.lossless)?;
     let control = recorder.control.as_deref().map(Control::open).transpose()?;
@@ -94,6 +102,8 @@ pub(super) fn start(
             holding = Some(hold(child, &recorder, &prepared, &mut notices)?);
         }
     }
+    #[cfg(feature = "flight")]
+    let warden = (child.as_ref()).and_then(|child| flight::seize(child, &recorder, &mut notices));
     let (capture, snapshotter, flushing) = prepared.open(&recorder, &mut notices)?;
     let Prepared {
         configured,
@@ -104,6 +114,7 @@ pub(super) fn start(
 
     let settings = Settings {
         favour_writer: recorder.priority != Some(0),
+        keep_if_empty: !recorder.awaits_trigger(),
         ..recorder.store.clone()
     };
     let copier = open_output(
@@ -113,14 +124,21 @@ pub(super) fn start(
     )?;
     let readers = capture.readers();
     let mut drain = Drain::new(capture, readers, copier, snapshotter);
+    #[cfg(feature = "flight")]
+    flight::begin_series(&mut drain.copier.sink, &drain.source.request)?;
     describe_running(&recorder, &subjects, &mut drain, &mut notices)?;
+    #[cfg(feature = "flight")]
+    let triggers = flight::open_triggers((checked, warden), &recorder, &subjects)?;
     let priority = Priority::raise(recorder.priority)?;
     let mut session = HardwareSession {
         priority,
         waiter: Waiter::new()?,
         has_waited: false,
         muted: Vec::with_capacity(drain.source.pair_count()),
+        #[cfg(feature = "flight")]
+        triggers,
         drain,
+        tally: Default::default(),
         flushing,
         holding,
         child,
@@ -134,6 +152,8 @@ pub(super) fn start(
         subjects,
         signals,
     };
+    #[cfg(feature = "flight")]
+    session.begin_flight()?;
     session.begin()?;
     Ok(session)
 }
@@ -156,8 +176,9 @@ fn refuse_conflicts(recorder: &Recorder, has_command: bool) -> Result<()> {
         .snapshots
         .is_some_and(|snapshots| snapshots.on_failure)
         && !has_command
+        && !cfg!(feature = "flight")
     {
-        format!("{SNAPSHOT_ON_FAILURE} needs a command whose exit status it can see")
+        format!("{SNAPSHOT_ON_FAILURE} needs a command, or a build with the cargo feature `flight`")
     } else if recorder.store.bundle.is_some() && !recorder.store.build_ids {
         format!(
             "{BUNDLE} files binaries by their build ids, which {NO_BUILD_IDS} leaves out; choose one"
@@ -414,6 +435,7 @@ pub(super) fn describe_running(
             .tell("kptr_restrict hides the kernel's addresses, so perf cannot decode kernel trace");
     }
     subjects.describe(&mut records);
+    drain.copier.sink.foresee(out);
     drain.copier.write_records(out);
     if !drain.source.is_fully_attached {
         drain.note_unattached();

@@ -9,16 +9,15 @@ use aux_base::mention::*;
 use aux_command::{Caught, Child};
 use aux_core::{Attr, AttrFlags, Driver};
 use aux_drain::Copier;
-use aux_store::Store;
 use aux_store::output::is_standard_output;
 
-use super::recording::{Notices, Session, open_output};
+use super::recording::{Notices, Session, Store, open_output};
 use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
 use crate::plan::{Machine, Memlock};
-use crate::sys::cpu::timestamp_counter;
 use crate::{Error, Result};
 use aux_host::Sysfs;
+use aux_sys::cpu::timestamp_counter;
 
 pub(super) struct StepSession {
     copier: Copier<Store>,
@@ -151,6 +150,12 @@ fn check(spec: &EventSpec, recorder: &Recorder, has_command: bool) -> Result<()>
         ));
     }
 
+    #[cfg(feature = "flight")]
+    if let Some(setting) = recorder.flight_setting() {
+        return Err(Error::usage(format!(
+            "step// does not take {setting}: it records the whole run, to one file"
+        )));
+    }
     let own_command = "it traces only a command that it starts";
     let whole_run = "it records the whole run";
     let refusals = [

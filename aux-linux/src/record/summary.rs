@@ -1,15 +1,16 @@
 //! How a recording went.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use aux_command::Child;
 use aux_core::{Driver, Gap, GapKind, Ledger};
 use aux_drain::{Copier, LISTED_GAPS};
-use aux_store::{Store, Stored};
+use aux_store::Stored;
 
-use crate::{Error, Notice, Result};
+use super::recording::Store;
+use crate::{Error, Notice, Result, Snapshot};
 
 /// How a recording went.
 #[derive(Debug)]
@@ -23,6 +24,26 @@ pub struct Summary {
     pub(super) hardware: Option<Hardware>,
     notices: Vec<Notice>,
     notes: Vec<String>,
+    pub(super) tally: Tally,
+}
+
+/// The snapshots that were taken, and those that were not.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub newest: Vec<Snapshot>,
+    pub skipped: u64,
+    pub untimed: u64,
+}
+
+impl Tally {
+    const MOST_LISTED: usize = 100;
+
+    pub fn add(&mut self, snapshot: Snapshot) {
+        if self.newest.len() == Self::MOST_LISTED {
+            self.newest.remove(0);
+        }
+        self.newest.push(snapshot);
+    }
 }
 
 /// Why a recording ended.
@@ -86,6 +107,7 @@ impl Summary {
             ending,
             status: None,
             hardware: None,
+            tally: Tally::default(),
             notes: notices.iter().map(Notice::to_string).collect(),
             notices,
         };
@@ -130,7 +152,32 @@ impl Summary {
         self.hardware.as_ref()
     }
 
-    /// The size of the output.
+    /// The last 100 snapshots, oldest first.
+    pub fn snapshots(&self) -> &[Snapshot] {
+        &self.tally.newest
+    }
+
+    /// How many triggers came too soon after another to get a snapshot.
+    pub fn skipped_triggers(&self) -> u64 {
+        self.tally.skipped
+    }
+
+    /// How many timed calls may have been slow, though their return was not seen.
+    pub fn untimed_calls(&self) -> u64 {
+        self.tally.untimed
+    }
+
+    /// The files that hold the recording, oldest first. Of a series that deletes none, the last 1,024.
+    pub fn files(&self) -> &[PathBuf] {
+        (self.stored.series.as_ref()).map_or(self.stored.path.as_slice(), |(files, _)| files)
+    }
+
+    /// How many there have been, with those that were deleted.
+    pub fn files_written(&self) -> u64 {
+        (self.stored.series.as_ref()).map_or(self.files().len() as u64, |(_, count)| *count)
+    }
+
+    /// The size of the output, over all its files.
     pub fn file_bytes(&self) -> u64 {
         self.stored.file_bytes
     }
@@ -147,7 +194,7 @@ impl Summary {
 
     /// The file that holds the recording, which is not the one asked for if another run took that
     /// name first. `None` for a stream, for a file that someone moved, and for a run with no trace
-    /// that left an earlier recording in place.
+    /// that left an earlier recording in place. Of a series, the last.
     pub fn path(&self) -> Option<&Path> {
         self.stored.path.as_deref()
     }

@@ -19,16 +19,18 @@ pub(super) enum Ready {
     Control,
     Exec,
     Warden,
+    Triggers,
     Pair(usize),
 }
 
 const MOST_AT_ONCE: usize = 64;
-const OTHERS: [Ready; 5] = [
+const OTHERS: [Ready; 6] = [
     Ready::Signals,
     Ready::Room,
     Ready::Control,
     Ready::Exec,
     Ready::Warden,
+    Ready::Triggers,
 ];
 
 pub(super) struct Waiter {
@@ -52,6 +54,7 @@ impl Waiter {
             Ready::Control => (2, EventFlags::empty()),
             Ready::Exec => (3, EventFlags::ONESHOT),
             Ready::Warden => (4, EventFlags::empty()),
+            Ready::Triggers => (5, EventFlags::empty()),
             // An event whose task has exited is always ready, yet still passes on its ring's wakeups.
             Ready::Pair(pair) => (OTHERS.len() + pair, EventFlags::ET),
         };

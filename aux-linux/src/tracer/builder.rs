@@ -11,9 +11,9 @@ use super::{Reader, Tracer};
 use crate::capture::{OpenEvents, Request, Subjects, Template};
 use crate::plan::{Machine, RingSizes};
 use crate::pmu::{self, Scope, filter};
-use crate::sys::event::Event;
 use crate::{Error, Notice, Result, Setting};
 use aux_host::{Sysfs, open_failed};
+use aux_sys::event::Event;
 
 /// The choices for a [`Tracer`]. With none, it traces the calling thread's user space.
 ///

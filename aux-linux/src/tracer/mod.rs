@@ -23,8 +23,8 @@ use self::trace::Bytes;
 pub use self::trace::Trace;
 use crate::plan::RingSizes;
 use crate::pmu::Configured;
-use crate::sys::mapping::join;
 use crate::{Error, Result};
+use aux_sys::mapping::join;
 
 /// Traces one thread: the one that opened it, or any that its [builder](Self::builder) names.
 ///

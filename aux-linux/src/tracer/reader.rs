@@ -14,10 +14,10 @@ use super::restart::Restart;
 use super::sideband::Sideband;
 use super::trace::{Bytes, Trace};
 use crate::plan::{Machine, Plan, RingSizes};
-use crate::sys::event::Event;
-use crate::sys::mapping::{AuxRing, MapError, Rings};
-use crate::sys::unforked::Unforked;
 use crate::{Error, ErrorKind, Result};
+use aux_sys::event::Event;
+use aux_sys::mapping::{AuxRing, MapError, Rings};
+use aux_sys::unforked::Unforked;
 
 /// Reads a trace event that you have opened yourself, as a [`Tracer`](super::Tracer) reads its own.
 ///

@@ -8,7 +8,7 @@ use rustix::io::Result;
 use rustix::process::Pid;
 use rustix::thread::gettid;
 
-use crate::sys::event::Event;
+use aux_sys::event::Event;
 
 pub(super) enum Restart {
     /// The journal waits until the event has run and stopped. That is sure to happen at once if

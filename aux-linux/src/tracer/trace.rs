@@ -5,8 +5,8 @@ use std::fmt;
 use aux_core::{Driver, Gap, Journal, Position};
 
 use super::sideband::{Mapping, Sideband};
-use crate::sys::mapping::Loan;
-use crate::sys::unforked::Witness;
+use aux_sys::mapping::Loan;
+use aux_sys::unforked::Witness;
 
 /// Intel PT's PSB+ with tracing off: the sync packet, MODE.Exec for our own word size, and PSBEND.
 const PT_PREAMBLE: &[u8] = {

@@ -46,6 +46,7 @@ static void on_switch(void *unused, bool preempt, struct task_struct *previous,
 {
 	struct lab_clock *clock = this_cpu_ptr(&clocks);
 
+	lab_source_switch();
 	if (!is_idle_task(next)) {
 		run_clock(clock);
 	} else if (hrtimer_active(&clock->timer)) {

@@ -71,5 +71,6 @@ int lab_source_init(void);
 void lab_source_exit(void);
 void lab_source_tick(struct pt_regs *regs);
 void lab_source_last_block(const struct lab_unit *unit);
+void lab_source_switch(void);
 
 #endif

@@ -25,6 +25,10 @@ static bool watching = true;
 module_param(watching, bool, 0644);
 MODULE_PARM_DESC(watching, "Whether workloads are meant to be traced now, so that their ticks count");
 
+static bool at_switches;
+module_param(at_switches, bool, 0444);
+MODULE_PARM_DESC(at_switches, "Write a block as each task leaves its CPU, even if the unit runs on");
+
 char *lab_replay;
 module_param_named(replay, lab_replay, charp, 0444);
 MODULE_PARM_DESC(replay, "A file to emit, once, in place of numbered packets");
@@ -183,6 +187,15 @@ void lab_source_last_block(const struct lab_unit *unit)
 		return;
 	if (unit->state(true) == LAB_RUNNING && unit->passes(instruction_pointer(regs)))
 		put_block(unit, regs, get_cycles());
+}
+
+/* Between two tasks that inherited the same events, the kernel does not stop the unit. */
+void lab_source_switch(void)
+{
+	const struct lab_unit *const *unit;
+
+	for (unit = lab_units; at_switches && *unit; unit++)
+		lab_source_last_block(*unit);
 }
 
 int lab_source_init(void)

@@ -2,6 +2,7 @@
 #![allow(missing_docs, reason = "the names say it")]
 
 pub mod dice;
+pub mod flight;
 pub mod loss;
 pub mod models;
 pub mod modes;

@@ -4,6 +4,7 @@ mod advice;
 #[path = "../cases/mod.rs"]
 pub mod cases;
 mod end_to_end;
+mod flight;
 mod gaps;
 mod loss;
 mod models;

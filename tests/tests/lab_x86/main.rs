@@ -8,6 +8,7 @@ mod crashes;
 mod doctor;
 mod end_to_end;
 mod files;
+mod flight;
 mod gaps;
 mod identity;
 mod keeping_up;

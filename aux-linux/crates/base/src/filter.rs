@@ -63,6 +63,14 @@ pub fn parse(text: &str) -> Result<Vec<Filter<'_>>> {
     }
 }
 
+/// The symbol that follows a `#`, in `name#2` or `name#g`.
+pub fn choice(word: &str) -> Option<Choice> {
+    match (word, word.parse()) {
+        ("g" | "G", _) | (_, Ok(0)) => Some(Choice::Global),
+        (_, index) => index.ok().map(Choice::Nth),
+    }
+}
+
 /// The text that is yet to be read.
 struct Rest<'t>(&'t str);
 
@@ -135,16 +143,12 @@ impl<'t> Rest<'t> {
             return Ok(Choice::Only);
         }
         let word = self.word(",/@");
-        match (word, word.parse()) {
-            ("g" | "G", _) | (_, Ok(0)) => Ok(Choice::Global),
-            (_, Ok(index)) => Ok(Choice::Nth(index)),
-            _ => Err(format!("# takes a number or g, not {word:?}")),
-        }
+        choice(word).ok_or_else(|| format!("# takes a number or g, not {word:?}"))
     }
 }
 
 /// perf reads a leading 0 as octal, but `nm` prints hexadecimal that way, so neither is guessed.
-fn number(word: &str) -> Option<u64> {
+pub fn number(word: &str) -> Option<u64> {
     let ambiguous = matches!(word.as_bytes(), [b'0', b'0'..=b'9', ..]);
     crate::quantity::number(word).filter(|_| !ambiguous)
 }

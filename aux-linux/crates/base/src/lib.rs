@@ -10,8 +10,12 @@ pub mod filter;
 mod memory;
 mod notice;
 pub mod quantity;
+mod snapshot;
+mod switch;
 
 pub use error::{Context, Error, ErrorKind, Result, checked};
 pub use memory::lazy_memory;
 pub use notice::{Notice, Setting, mention};
 pub use quantity::{Bytes, Nanos, counted};
+pub use snapshot::{Reason, Snapshot};
+pub use switch::Switch;

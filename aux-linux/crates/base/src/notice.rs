@@ -60,6 +60,13 @@ settings! {
     SnapshotRequest SNAPSHOT_REQUEST "Command::Snapshot",
     Schedule SCHEDULE "Recorder::schedule",
     Control CONTROL "Recorder::control",
+    SnapshotOn SNAPSHOT_ON "Recorder::snapshot_on",
+    SlowerThan SLOWER_THAN "Recorder::slower_than",
+    NoPtrace NO_PTRACE "Recorder::ptrace(false)",
+    NoCache NO_CACHE "Recorder::build_id_cache(false)",
+    SwitchOutput SWITCH_OUTPUT "Recorder::switch_output",
+    SwitchMaxFiles SWITCH_MAX_FILES "Recorder::switch_max_files",
+    TimestampFilename TIMESTAMP_FILENAME "Recorder::timestamp_filename",
 }
 
 // There are only 32 noncharacters in a row.
@@ -70,6 +77,11 @@ const _: () = assert!(Setting::ALL.len() <= 32);
 pub struct Notice(String);
 
 impl Notice {
+    /// The text, to be made part of another notice.
+    pub fn with_placeholders(&self) -> &str {
+        &self.0
+    }
+
     /// The text, with each setting that it mentions called what `name` gives.
     pub fn naming(&self, name: fn(Setting) -> &'static str) -> String {
         let mut text = String::new();

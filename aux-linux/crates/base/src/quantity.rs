@@ -97,10 +97,11 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
             "s" | "sec" => 1_000_000_000,
             "m" | "min" => 60_000_000_000,
             "h" => 3_600_000_000_000,
+            "d" => 86_400_000_000_000,
             _ => return None,
         }))
     });
-    let expected = "a time: write a number and ns, us, ms, s, min or h, such as 100ms";
+    let expected = "a time: write a number and ns, us, ms, s, min, h or d, such as 100ms";
     scaled
         .ok_or_else(|| not_a(text, expected))?
         .map(Duration::from_nanos)

@@ -27,7 +27,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Child {
     pub pid: Pid,
-    name: OsString,
+    pub name: OsString,
     /// Until the exec's outcome is known.
     gate: Option<Gate>,
     /// Set once it has been reaped.
@@ -90,9 +90,14 @@ impl Child {
         Ok(guardian)
     }
 
-    /// Puts it and all that it starts under a warden. It must not have started.
-    pub(super) fn seize(&self) -> Result<Warden, Errno> {
-        Warden::start(self.pid, self.gate.as_ref().ok_or(Errno::ALREADY)?)
+    /// Puts it and all that it starts under a warden. It must not have started. One that is
+    /// `for_breakpoints` also holds it after each exec.
+    pub fn seize(&self, for_breakpoints: bool) -> Result<Warden, Errno> {
+        Warden::start(
+            self.pid,
+            self.gate.as_ref().ok_or(Errno::ALREADY)?,
+            for_breakpoints,
+        )
     }
 
     /// Keeps it and all that it starts on the last of `cpus` that it may use, and says which.

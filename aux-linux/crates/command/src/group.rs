@@ -43,7 +43,7 @@ impl Group {
 
     /// Has every stop reach all threads at once, by ptrace. Must come as early as [`Self::around`].
     pub fn seize(&mut self, child: &Child) -> Result<(), Errno> {
-        self.warden = Some(child.seize()?);
+        self.warden = Some(child.seize(false)?);
         Ok(())
     }
 

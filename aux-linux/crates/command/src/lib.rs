@@ -18,3 +18,4 @@ pub use endings::Endings;
 pub use group::Group;
 pub use sys::process::inherited;
 pub use sys::signal::{Received, Signals, signal_thread};
+pub use sys::warden::Warden;

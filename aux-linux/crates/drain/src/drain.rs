@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use aux_base::mention::SNAPSHOTS;
-use aux_base::{Error, ErrorKind, Result};
+use aux_base::{Error, ErrorKind, Result, Snapshot};
 use aux_core::GapKind;
 use aux_core::monitor::Action;
 use aux_core::record::{Lost, kind};
@@ -30,7 +30,7 @@ pub struct Drain<K, S> {
     pub(crate) pairs: Vec<Pair>,
     /// A CPU has returned, and the processes are yet to be described again.
     pub(crate) must_describe: bool,
-    cross_check: CrossCheck,
+    pub(crate) cross_check: CrossCheck,
     audits: AuditSchedule,
     /// The pairs that wait for room in the sink.
     backlog: VecDeque<usize>,
@@ -230,18 +230,22 @@ impl<K: Source, S: Sink> Drain<K, S> {
             && self.copier.now() - started < AUDIT_ROUND
         {
             self.audits.audited(index, started);
-            self.service(index)?;
-            let pair = &mut self.pairs[index];
-            if pair.waiting || pair.reader.action() != Action::Continue {
-                continue;
-            }
+            self.audit_pair(index)?;
+        }
+        self.audits.rest(started, self.copier.now());
+        Ok(())
+    }
+
+    pub(crate) fn audit_pair(&mut self, index: usize) -> Result<()> {
+        self.service(index)?;
+        let pair = &mut self.pairs[index];
+        if !pair.waiting && pair.reader.action() == Action::Continue {
             self.source.switch(index, Events::Trace, true)?;
             if pair.audit(&mut self.source) {
                 self.audits.audit_soon(index, true, self.copier.now());
             }
             self.report(index);
         }
-        self.audits.rest(started, self.copier.now());
         Ok(())
     }
 
@@ -337,7 +341,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
     }
 
     /// Takes a snapshot, if there is a snapshotter.
-    pub fn snapshot(&mut self) -> Result<()> {
+    pub fn snapshot(&mut self, label: &Snapshot) -> Result<()> {
         let Some(snapshotter) = &mut self.snapshotter else {
             return Ok(());
         };
@@ -353,7 +357,20 @@ impl<K: Source, S: Sink> Drain<K, S> {
             self.resume()?;
             (self.snapshotter.iter_mut()).for_each(|snapshotter| snapshotter.resumed(&self.source));
         }
+        let trailer = Trailer {
+            time: self.copier.shared.latest_time,
+            ..self.pairs[0].reader.trailer
+        };
+        self.copier.sink.label(label, trailer);
         self.copier.sink.checkpoint();
+        Ok(())
+    }
+
+    pub(crate) fn catch_up(&mut self) -> Result<()> {
+        while !self.is_caught_up() {
+            self.copier.sink.wait_for_room();
+            self.service_backlog()?;
+        }
         Ok(())
     }
 
@@ -370,10 +387,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
     pub fn finish(&mut self, was_tracing: bool) -> Result<()> {
         self.disable_stragglers()?;
         self.sweep()?;
-        while !self.is_caught_up() {
-            self.copier.sink.wait_for_room();
-            self.service_backlog()?;
-        }
+        self.catch_up()?;
         for index in 0..self.pairs.len() {
             let untold = self.pairs[index].count_lost_records(&self.source);
             self.pairs[index].note_end(&mut self.source);

@@ -17,6 +17,7 @@ mod hotplug;
 mod pair;
 mod reader;
 mod relay;
+mod settle;
 mod snapshots;
 mod source;
 #[cfg(test)]

@@ -69,8 +69,10 @@ impl Binary {
 
 fn find(name: &str, choice: Choice, binary: Option<&Binary>) -> Result<Symbol, String> {
     let found = match binary {
-        Some(Binary { path, file, .. }) => symbols::in_file(file, name)
-            .ok_or_else(|| format!("{path:?} is not an ELF file, or is damaged"))?,
+        Some(Binary { path, file, .. }) => {
+            symbols::in_file(file, &|symbol| symbol == name.as_bytes())
+                .ok_or_else(|| format!("{path:?} is not an ELF file, or is damaged"))?
+        }
         None => symbols::in_kernel(name),
     };
     match (binary, found.keys().next()) {

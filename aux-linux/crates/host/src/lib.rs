@@ -8,12 +8,12 @@ mod priority;
 mod privilege;
 mod refusal;
 mod sched;
-mod symbols;
+pub mod symbols;
 mod sysfs;
 
 pub use binary::{Binary, resolve_filter};
 pub use gauge::Gauge;
-pub use platform::{Platform, kernel_failure, no_trace_pmu, old_kernel};
+pub use platform::{Platform, kernel_failure, kernel_is_before, no_trace_pmu, old_kernel};
 pub use priority::Priority;
 pub use privilege::{Privilege, has_capability, under_seccomp};
 pub use refusal::{open_failed, why_not_opened};

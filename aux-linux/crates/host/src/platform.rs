@@ -9,16 +9,21 @@ const OLDEST_KERNEL: [u32; 2] = [5, 4];
 
 /// What to say if this kernel is older than we support. Vendors backport, so we try all the same.
 pub fn old_kernel() -> Option<String> {
-    let names = rustix::system::uname();
-    let release = names.release().to_str().ok()?;
-    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit());
-    let mut number = || numbers.next()?.parse::<u32>().ok();
-    let [major, minor] = OLDEST_KERNEL;
-    ([number()?, number()?] < OLDEST_KERNEL).then(|| {
+    kernel_is_before(OLDEST_KERNEL).then(|| {
+        let (names, [major, minor]) = (rustix::system::uname(), OLDEST_KERNEL);
+        let release = names.release().to_string_lossy();
         format!(
             "this kernel is {release}, and the oldest that aux-linux supports is {major}.{minor}"
         )
     })
+}
+
+pub fn kernel_is_before(version: [u32; 2]) -> bool {
+    let names = rustix::system::uname();
+    let release = names.release().to_str().unwrap_or_default();
+    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit());
+    let mut number = || numbers.next()?.parse::<u32>().ok();
+    (number().zip(number())).is_some_and(|own| <[u32; 2]>::from(own) < version)
 }
 
 /// A failure for which the kernel's age may be to blame.

@@ -20,8 +20,11 @@ pub struct Symbol {
 /// The symbols that have one name, by their start.
 pub type Namesakes = BTreeMap<u64, Symbol>;
 
-/// The code called `name` in `file`. `None` if that is not a sound ELF file.
-pub fn in_file(file: &File, name: &str) -> Option<Namesakes> {
+/// Whether a symbol's name, less any version, is the one that is sought.
+pub type IsIt<'a> = &'a dyn Fn(&[u8]) -> bool;
+
+/// The code in `file` that has the name. `None` if that is not a sound ELF file.
+pub fn in_file(file: &File, name: IsIt) -> Option<Namesakes> {
     let data = ReadCache::new(file);
     in_elf::<elf::FileHeader64<_>>(&data, name)
         .or_else(|| in_elf::<elf::FileHeader32<_>>(&data, name))
@@ -29,7 +32,7 @@ pub fn in_file(file: &File, name: &str) -> Option<Namesakes> {
 
 fn in_elf<Elf: FileHeader<Endian = Endianness>>(
     data: &ReadCache<&File>,
-    name: &str,
+    name: IsIt,
 ) -> Option<Namesakes> {
     let header = Elf::parse(data).ok()?;
     let endian = header.endian().ok()?;
@@ -61,7 +64,10 @@ fn in_elf<Elf: FileHeader<Endian = Endianness>>(
         let names: StringTable = StringTable::new(names);
         for symbol in table.iter().filter(|symbol| !symbol.is_undefined(endian)) {
             let versioned = symbol.name(endian, names).unwrap_or_default();
-            if versioned.split(|byte| *byte == b'@').next() == Some(name.as_bytes())
+            if versioned
+                .split(|byte| *byte == b'@')
+                .next()
+                .is_some_and(name)
                 && let Some(start) = offset_of(symbol.st_value(endian).into() & address_bits)
             {
                 let (size, global) = (symbol.st_size(endian).into(), !symbol.is_local());

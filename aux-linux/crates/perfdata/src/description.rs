@@ -14,6 +14,7 @@ const MAX_COMMAND_LINE: usize = 16 << 10;
 /// The ids that one pipe record can carry beside its attr.
 const IDS_PER_RECORD: usize = 8000;
 
+#[derive(Clone)]
 pub struct Description {
     /// The trace events first.
     pub events: Vec<EventDesc>,

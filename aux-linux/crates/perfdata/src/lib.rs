@@ -6,6 +6,7 @@ pub mod description;
 pub mod encode;
 pub mod header;
 pub mod index;
+pub mod label;
 pub mod layout;
 pub mod mark;
 pub mod privacy;

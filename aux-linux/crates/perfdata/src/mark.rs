@@ -13,14 +13,16 @@ const FORMAT_VERSION: u64 = 2;
 /// The most that a mark takes, with its trailer.
 pub const MARK_BYTES: usize = 80;
 
-const OURS: u64 = 1 << 63;
-const CODE_SHIFT: u32 = 16;
+pub(crate) const OURS: u64 = 1 << 63;
+pub(crate) const CODE_SHIFT: u32 = 16;
 const AMOUNT_SHIFT: u32 = 24;
 const MOST_AMOUNT: u64 = (OURS - 1) >> AMOUNT_SHIFT;
 
 const BEGIN: u8 = 1;
 const END: u8 = 2;
 const REACHES: u8 = 3;
+/// A [label](crate::label), which is longer than a mark.
+pub(crate) const LABEL: u8 = 4;
 /// Each kind's code is this plus its place in [`GapKind::ALL`], to which kinds are only appended.
 const FIRST_GAP: u8 = 16;
 

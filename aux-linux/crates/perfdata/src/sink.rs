@@ -1,5 +1,6 @@
 //! Where the records and the trace of a recording go.
 
+use aux_base::Snapshot;
 use aux_core::{Attr, Position};
 
 use crate::mark::Mark;
@@ -32,6 +33,9 @@ pub trait Sink: RecordSink {
 
     /// Takes a mark, which is never turned away.
     fn mark(&mut self, mark: Mark, attr: &Attr, trailer: Trailer);
+
+    /// All of this snapshot has been taken.
+    fn label(&mut self, _snapshot: &Snapshot, _trailer: Trailer) {}
 
     /// The index of the queue whose chunk further trace could continue.
     fn open_chunk(&self) -> Option<u32> {

@@ -3,9 +3,11 @@
 
 use std::mem::offset_of;
 
+use aux_base::{Reason, Snapshot};
 use aux_core::record::Header;
 use aux_core::{Attr, Position};
 use aux_perfdata::index::Index;
+use aux_perfdata::label;
 use aux_perfdata::layout::{Auxtrace, kind};
 use aux_perfdata::mark::{MARK_BYTES, Mark};
 use aux_perfdata::sideband::{Sideband, Trailer};
@@ -57,7 +59,11 @@ pub(super) struct Framer {
     capped: bool,
     chunks: u64,
     trace_bytes: u64,
-    checkpointed: u64,
+    /// The output's size at the last checkpoint.
+    pub checkpointed: u64,
+    /// Gets a copy of the records as they are staged.
+    #[cfg(feature = "flight")]
+    pub tap: Option<Vec<u8>>,
 }
 
 impl Framer {
@@ -83,6 +89,8 @@ impl Framer {
             capped: false,
             chunks: 0,
             trace_bytes: 0,
+            #[cfg(feature = "flight")]
+            tap: None,
         }
     }
 
@@ -192,6 +200,8 @@ impl Framer {
                 return false;
             }
             self.staging.push(&self.sideband[..len]);
+            #[cfg(feature = "flight")]
+            (self.tap.iter_mut()).for_each(|tap| tap.extend(&self.sideband[..len]));
             self.sideband.drain(..len);
         }
         true
@@ -203,7 +213,7 @@ impl Framer {
             .for_each(|chunk| chunk.abandoned = true);
     }
 
-    fn end_chunk_waiting(&mut self) {
+    pub fn end_chunk_waiting(&mut self) {
         while !self.end_chunk() {
             self.staging.wait_for_room();
         }
@@ -275,6 +285,21 @@ impl Sink for Store {
         write_mark(out, mark, attr, trailer);
     }
 
+    fn label(&mut self, snapshot: &Snapshot, trailer: Trailer) {
+        let Framer {
+            sideband: out,
+            attr,
+            capped,
+            ..
+        } = &mut self.framer;
+        if !*capped {
+            label::write(snapshot, &mut Sideband { out, attr, trailer });
+        }
+        if !matches!(snapshot.reason, Reason::Request | Reason::End) {
+            (self.seeker.iter()).for_each(|seeker| seeker.binaries.keep_in_cache());
+        }
+    }
+
     fn open_chunk(&self) -> Option<u32> {
         self.framer.chunk.as_ref().map(|chunk| chunk.queue)
     }
@@ -288,7 +313,7 @@ impl Sink for Store {
     }
 
     fn foresee(&mut self, records: &[u8]) {
-        (self.binaries.iter()).for_each(|binaries| binaries.notice_all(records));
+        (self.seeker.iter()).for_each(|seeker| seeker.binaries.notice_all(records));
     }
 
     fn checkpoint(&mut self) {

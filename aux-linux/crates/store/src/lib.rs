@@ -11,6 +11,8 @@ mod flow;
 mod framer;
 pub mod output;
 mod route;
+#[cfg(feature = "flight")]
+mod series;
 mod settings;
 mod staging;
 mod storage;
@@ -20,6 +22,7 @@ mod writer;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use aux_base::mention::MAX_SIZE;
 use aux_base::{Bytes, Context, Error, Result};
@@ -30,10 +33,13 @@ use aux_perfdata::index::Index;
 use aux_perfdata::layout::Auxtrace;
 use aux_perfdata::privacy::create_private_folder;
 
-use self::binaries::Binaries;
+pub use self::binaries::Mapping;
+use self::binaries::Seeker;
 use self::catalog::Catalog;
 use self::framer::{Framer, LAST_MARKS_ROOM};
 use self::output::{Kept, Output, Stream};
+#[cfg(feature = "flight")]
+pub use self::series::{Series, Shape};
 pub use self::settings::Settings;
 use self::storage::Storage;
 pub use self::storage::{GivesUp, Io};
@@ -49,16 +55,18 @@ pub struct Store {
     /// Dropped first, which ends the threads.
     framer: Framer,
     writer: Helper<Writer>,
-    seeker: Option<Helper<()>>,
-    binaries: Option<Arc<Binaries>>,
+    /// `None` if build ids are not wanted. The files of a series share one.
+    seeker: Option<Arc<Seeker>>,
     _stream: Option<Stream>,
     settings: Settings,
     description: Description,
 }
 
 /// What reached the output.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Stored {
+    /// Of a series: its newest files, oldest first, and how many it has had.
+    pub series: Option<(Vec<PathBuf>, u64)>,
     /// `None` for a stream, for a file with no trace that was dropped, and for one that was moved.
     pub path: Option<PathBuf>,
     /// Whether it had no trace, and was dropped.
@@ -94,6 +102,19 @@ impl Store {
         description: Description,
         clock: fn() -> u64,
         gives_up: GivesUp,
+    ) -> Result<Self> {
+        let seeker = (settings.build_ids).then(|| Arc::new(Seeker::start(&settings)));
+        let is_name_free = Arc::new(AtomicBool::new(true));
+        Self::open(settings, description, clock, gives_up, seeker, is_name_free)
+    }
+
+    fn open(
+        settings: Settings,
+        description: Description,
+        clock: fn() -> u64,
+        gives_up: GivesUp,
+        seeker: Option<Arc<Seeker>>,
+        is_name_free: Arc<AtomicBool>,
     ) -> Result<Self> {
         let staging_bytes = settings.checked_staging()?;
         // At least the largest record.
@@ -143,16 +164,16 @@ impl Store {
             .and_then(|()| storage.write_cached(&start)))
         .context(write_failed)?;
 
-        let binaries =
-            (settings.build_ids).then(|| Arc::new(Binaries::new(settings.bundle.clone())));
+        let binaries = seeker.as_ref().map(|seeker| seeker.binaries.clone());
         let index = output.as_ref().map(|output| Index::new(output.folder()));
         let writer = Writer {
             storage,
-            catalog: Catalog::new(&description, start.len() as u64, index, binaries.clone()),
+            catalog: Catalog::new(&description, start.len() as u64, index, binaries),
             header: output.as_ref().map(|_| header),
             output,
             fixed_features,
             sync: settings.sync,
+            is_name_free,
             failure: None,
             deleter: None,
         };
@@ -167,9 +188,6 @@ impl Store {
         };
         let writer = Helper::spawn("aux-writer", write).context("start the writer")?;
         filling.writer.0 = writer.thread();
-        // Without this thread, the files are sought at the end.
-        let seek =
-            |binaries: Arc<Binaries>| Helper::spawn("aux-binaries", move || binaries.seek()).ok();
         let cap =
             (settings.max_bytes).map(|max| max - fixed_features - BUILD_ID_ROOM - LAST_MARKS_ROOM);
         Ok(Self {
@@ -181,8 +199,7 @@ impl Store {
                 cap,
             ),
             writer,
-            seeker: binaries.clone().and_then(seek),
-            binaries,
+            seeker,
             _stream: stream,
             settings,
             description,
@@ -199,7 +216,6 @@ impl Store {
     pub fn finish(mut self, failure: Option<Error>) -> Result<Stored> {
         let size_limit_reached = self.framer.close();
         let mut writer = self.writer.join();
-        drop(self.seeker);
         let failure = match failure {
             Some(error) if writer.catalog.chunks == 0 => return Err(error),
             failure => failure,
@@ -209,8 +225,9 @@ impl Store {
         let kernel = !(self.description.events[0].attr.flags).contains(AttrFlags::EXCLUDE_KERNEL);
         let used = catalog.boundary + writer.fixed_features + Index::len_for(catalog.chunks);
         let room = (settings.max_bytes).map_or(u64::MAX, |max| max.saturating_sub(used));
-        let (build_ids, mut notes) =
-            (self.binaries).map_or_else(Default::default, |binaries| binaries.finish(kernel, room));
+        let (build_ids, mut notes) = (self.seeker).map_or_else(Default::default, |seeker| {
+            seeker.binaries.listing(kernel, room)
+        });
 
         let finished = writer.finish(&self.description, build_ids);
         let (catalog, is_file) = (&writer.catalog, writer.output.is_some());
@@ -228,6 +245,7 @@ impl Store {
             .context(format_args!("write to {:?}", settings.output))
             .err();
         Ok(Stored {
+            series: None,
             dropped: is_file && !catalog.has_trace() && kept.path.is_none(),
             path: kept.path,
             file_bytes,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use aux_base::mention::STAGING;
-use aux_base::{Bytes, Error, Result};
+use aux_base::{Bytes, Error, Result, Switch};
 
 use crate::Io;
 
@@ -22,6 +22,12 @@ pub struct Settings {
     pub bundle: Option<PathBuf>,
     /// Whether a file with no trace is kept, where it displaces nothing.
     pub keep_if_empty: bool,
+    /// Where a snapshot that nobody asked for keeps its binaries, if there is no bundle.
+    pub cache: Option<PathBuf>,
+    /// These three are for a `Series`.
+    pub switch: Option<Switch>,
+    pub most_files: Option<u32>,
+    pub stamped: bool,
 }
 
 impl Default for Settings {
@@ -36,6 +42,10 @@ impl Default for Settings {
             build_ids: true,
             bundle: None,
             keep_if_empty: true,
+            cache: None,
+            switch: None,
+            most_files: None,
+            stamped: false,
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use zerocopy::IntoBytes;
 
@@ -26,6 +28,8 @@ pub(super) struct Writer {
     /// The features' size without the index and the build ids.
     pub fixed_features: u64,
     pub sync: bool,
+    /// False while the file before this one in a series has the name.
+    pub is_name_free: Arc<AtomicBool>,
     /// Why the output ended early.
     pub failure: Option<io::Error>,
     pub deleter: Option<Helper<()>>,
@@ -52,14 +56,13 @@ impl Writer {
                 staging.report_failure();
             }
             staging.give_back(&mut batch);
-            if self.catalog.has_trace() && !std::mem::replace(&mut is_published, true) {
+            if self.catalog.has_trace()
+                && self.is_name_free.load(Ordering::SeqCst)
+                && !std::mem::replace(&mut is_published, true)
+            {
                 self.publish();
             }
         }
-        self.catalog
-            .binaries
-            .iter()
-            .for_each(|binaries| binaries.close());
         self
     }
 

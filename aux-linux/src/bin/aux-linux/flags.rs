@@ -27,6 +27,13 @@ pub(super) fn worded(notice: &Notice) -> String {
         Setting::SnapshotRequest => "SIGUSR2",
         Setting::Schedule => "-D",
         Setting::Control => "--control",
+        Setting::SnapshotOn => "--snapshot-on",
+        Setting::SlowerThan => "--slower-than",
+        Setting::NoPtrace => "--no-ptrace",
+        Setting::NoCache => "-N",
+        Setting::SwitchOutput => "--switch-output",
+        Setting::SwitchMaxFiles => "--switch-max-files",
+        Setting::TimestampFilename => "--timestamp-filename",
         other => other.name(),
     })
 }

@@ -10,6 +10,7 @@ mod plan;
 #[cfg(feature = "desk")]
 mod read;
 mod record;
+mod snapshots;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -85,8 +86,14 @@ fn parse(arguments: &[OsString]) -> Command {
         && arguments.get(1).is_some_and(|command| command == "record")
     {
         // clap's own tip would make the flag a command to run.
-        let tip =
-            "not every flag of perf is supported; `aux-linux record --help` lists those that are";
+        let tip = match cfg!(feature = "flight") {
+            true => {
+                "not every flag of perf is supported; `aux-linux record --help` lists those that are"
+            }
+            false => {
+                "not every flag of perf is supported, and triggers and rotation need the cargo feature `flight`"
+            }
+        };
         error.insert(
             ContextKind::Suggested,
             ContextValue::StyledStrs(vec![tip.into()]),

@@ -1,5 +1,7 @@
 //! The end of a recording from a trace PMU: the last trace, the command, the output and the summary.
 
+use std::os::unix::process::ExitStatusExt;
+
 use aux_base::mention::LOSSLESS;
 use aux_command::Child;
 use aux_drain::{Drain, Source};
@@ -7,7 +9,7 @@ use aux_drain::{Drain, Source};
 use super::HardwareSession;
 use crate::record::emptiness::explain_emptiness;
 use crate::record::{Ending, Hardware, Summary};
-use crate::{Error, Result};
+use crate::{Error, Reason, Result, Snapshot};
 use aux_host::{Gauge, Sysfs};
 
 impl HardwareSession {
@@ -52,7 +54,7 @@ impl HardwareSession {
         }
 
         let mut summary = summary?;
-        summary.hardware = Some(hardware);
+        (summary.hardware, summary.tally) = (Some(hardware), self.tally);
         child.iter().for_each(|child| summary.note_command(child));
         notes.into_iter().for_each(|note| summary.note(note));
         explain_emptiness(&self.recorder, &self.configured, &mut summary);
@@ -69,8 +71,15 @@ impl HardwareSession {
         let stopped = self.drain.stop();
         // Now, since the output may keep us waiting.
         self.release_hold();
+        #[cfg(feature = "flight")]
+        let triggered = self.end_flight(notes);
         self.dismiss_command();
-        let finished = (stopped.and_then(|was_tracing| self.drain.finish(was_tracing)))
+        let finished = stopped.and_then(|was_tracing| self.drain.finish(was_tracing));
+        #[cfg(feature = "flight")]
+        let finished = finished.and_then(|()| {
+            (triggered.into_iter()).try_for_each(|snapshot| self.snapshot(snapshot))
+        });
+        let finished = finished
             .and_then(|()| self.final_snapshot())
             .and_then(|()| self.drain.require_starts());
         notes.extend(self.drain.take_notes());
@@ -96,17 +105,35 @@ impl HardwareSession {
     }
 
     fn final_snapshot(&mut self) -> Result<()> {
-        let status = self.child.as_ref().and_then(|child| child.status);
-        let failed = match self.ending {
-            Some(Ending::Finished) => status.is_some_and(|status| !status.success()),
-            // As when `timeout` ends a command that hangs.
-            ending => matches!(ending, Some(Ending::Signal(_))),
+        let Some(wanted) = self.recorder.snapshots else {
+            return Ok(());
         };
-        match self.recorder.snapshots {
-            Some(snapshots) if snapshots.at_exit || snapshots.on_failure && failed => {
-                self.drain.snapshot()
+        let mut snapshot = Snapshot::now(Reason::End);
+        match (self.ending, &self.child) {
+            _ if !wanted.on_failure => {}
+            // As when `timeout` ends a command that hangs.
+            (Some(Ending::Signal(signal)), _) => {
+                (snapshot.reason, snapshot.signal) = (Reason::Signal, Some(signal))
             }
-            _ => Ok(()),
+            (Some(Ending::Finished), Some(child)) => {
+                let pid = child.pid.as_raw_pid() as u32;
+                let is_its_death = |taken: &Snapshot| {
+                    taken.reason == Reason::Death && taken.thread.is_some_and(|(own, _)| own == pid)
+                };
+                if let Some(status) = child.status.filter(|status| !status.success())
+                    && !self.tally.newest.iter().any(is_its_death)
+                {
+                    snapshot.signal = status.signal();
+                    snapshot.reason = snapshot.signal.map_or(Reason::Failure, |_| Reason::Death);
+                    (snapshot.thread, snapshot.name) =
+                        (Some((pid, pid)), child.name.to_string_lossy().into());
+                }
+            }
+            _ => {}
+        }
+        match wanted.at_exit || snapshot.reason != Reason::End {
+            true => self.snapshot(snapshot),
+            false => Ok(()),
         }
     }
 

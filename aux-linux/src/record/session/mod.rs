@@ -10,15 +10,15 @@ use aux_base::mention::SNAPSHOTS;
 use aux_command::{Caught, Child, Control, Group, Request};
 use aux_drain::{Copier, Drain, FlushSchedule, Hold, Source};
 use aux_perfdata::sink::Sink;
-use aux_store::Store;
 
 pub(super) use self::holding::THREADS_CAN_LOSE;
-use super::recording::{Notices, Session};
+use super::recording::{Notices, Session, Store};
+use super::summary::Tally;
 use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
 use crate::capture::{OpenEvents, Subjects, Target};
 use crate::pmu::Configured;
-use crate::{Error, Result};
+use crate::{Error, Reason, Result, Snapshot};
 use aux_host::{Gauge, Priority};
 
 pub(super) struct HardwareSession {
@@ -28,7 +28,10 @@ pub(super) struct HardwareSession {
     pub has_waited: bool,
     /// The pairs whose wakeups we do not hear while they wait for room in staging.
     pub muted: Vec<usize>,
+    #[cfg(feature = "flight")]
+    pub triggers: Option<aux_trigger::Triggers>,
     pub drain: Drain<OpenEvents, Store>,
+    pub tally: Tally,
     pub flushing: Option<(FlushSchedule, Vec<Gauge>)>,
     pub holding: Option<(Hold, Group)>,
     pub child: Option<Child>,
@@ -63,9 +66,12 @@ impl Session for HardwareSession {
                 Ready::Control => self.on_control()?,
                 Ready::Exec => self.on_exec()?,
                 Ready::Warden => self.hear_warden(now)?,
+                Ready::Triggers => {}
                 Ready::Pair(pair) => self.on_wakeup(pair, now)?,
             }
         }
+        #[cfg(feature = "flight")]
+        self.poll_flight(now)?;
         self.on_timers(now)?;
         self.unmute()?;
         self.steer_hold();
@@ -81,6 +87,8 @@ impl Session for HardwareSession {
         let hold =
             (self.holding.as_ref()).and_then(|(hold, _)| hold.poll_at(self.drain.is_pressed()));
         let others = [self.next_flush(), self.next_switch(), hold];
+        #[cfg(feature = "flight")]
+        let others = others.into_iter().chain([self.flight_due()]);
         others
             .into_iter()
             .flatten()
@@ -97,12 +105,18 @@ impl Session for HardwareSession {
         match command {
             Command::Enable => self.drain.set_tracing(true)?,
             Command::Disable => self.drain.set_tracing(false)?,
-            Command::Snapshot if self.drain.snapshotter.is_some() => self.drain.snapshot()?,
+            Command::Snapshot if self.drain.snapshotter.is_some() => {
+                self.snapshot(Snapshot::now(Reason::Request))?
+            }
             Command::Snapshot => {
                 (self.notices).tell(format!("a snapshot needs {SNAPSHOTS}, so none was taken"))
             }
             Command::Stop => self.ending = Some(Ending::Stopped),
+            #[cfg(feature = "flight")]
+            Command::SwitchOutput => self.ask_to_switch(),
         }
+        #[cfg(feature = "flight")]
+        self.switch_if_due(Instant::now())?;
         Ok(())
     }
 
@@ -207,6 +221,10 @@ impl HardwareSession {
         while let Some(received) = self.signals.others.next() {
             match received.signal {
                 libc::SIGCHLD => self.check_child(now),
+                #[cfg(feature = "flight")]
+                libc::SIGUSR2 if self.switches_on_signal() => {
+                    self.command(Command::SwitchOutput)?
+                }
                 libc::SIGUSR2 => self.command(Command::Snapshot)?,
                 libc::SIGPIPE | libc::SIGXFSZ => {}
                 _ => (self.holding.iter()).for_each(|(_, group)| group.pass_on(received)),
@@ -215,7 +233,13 @@ impl HardwareSession {
         Ok(())
     }
 
-    fn heed_endings(&mut self) {
+    pub fn snapshot(&mut self, snapshot: Snapshot) -> Result<()> {
+        self.drain.snapshot(&snapshot)?;
+        self.tally.add(snapshot);
+        Ok(())
+    }
+
+    pub fn heed_endings(&mut self) {
         if let Some(request) = self.signals.endings.request() {
             self.ending = Some(Ending::Signal(request.first.signal));
         }

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
-use super::machine::tools;
+use super::machine::{printed_path, tools};
 use super::qemu::{PATIENCE, Qemu, Reply};
 use super::{Cpus, Machine, Recording};
 use crate::host;
@@ -248,6 +248,15 @@ impl Guest {
     pub fn install(&mut self, program: &Path) {
         let name = program.file_name().unwrap().to_str().unwrap();
         self.put(&format!("bin/{name}"), &std::fs::read(program).unwrap());
+    }
+
+    /// Gives this turn an `aux-linux` with the feature `flight`, which the board build lacks.
+    pub fn install_flight_recorder(&mut self) {
+        static BUILT: LazyLock<PathBuf> =
+            LazyLock::new(|| printed_path("tests/cross/build", "--flight aarch64"));
+        if self.machine.0.is_arm() && std::env::var_os("AUX_LAB_RECORDER").is_none() {
+            self.install(&BUILT);
+        }
     }
 
     /// Installs one of the programs in `tests/guests`.

@@ -39,8 +39,8 @@ pub enum Cpus {
 pub struct Machine(pub Kernel, pub Cpus);
 
 /// Runs one of the repository's scripts, which makes something and says where.
-fn printed_path(script: &str, argument: &str) -> PathBuf {
-    let printed = host::stdout(Command::new(host::root().join(script)).arg(argument));
+pub(super) fn printed_path(script: &str, arguments: &str) -> PathBuf {
+    let printed = host::stdout(Command::new(host::root().join(script)).args(arguments.split(' ')));
     host::root().join(printed.trim_end())
 }
 

@@ -34,7 +34,7 @@ pub struct Warden {
 impl Warden {
     /// Seizes `command`, which waits at its `gate`, and all that it will start.
     /// Must come before any event is opened, or the warden would keep the events alive.
-    pub fn start(command: Pid, gate: &Gate) -> Result<Self> {
+    pub(crate) fn start(command: Pid, gate: &Gate, for_breakpoints: bool) -> Result<Self> {
         let (asks, asking) = pipe_with(PipeFlags::CLOEXEC)?;
         let (answered, answers) = pipe_with(PipeFlags::CLOEXEC)?;
         let warden = || {
@@ -43,10 +43,16 @@ impl Warden {
             let _ = set_parent_process_death_signal(Some(Signal::KILL));
             let follow =
                 libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
+            let follow = follow
+                | if for_breakpoints {
+                    libc::PTRACE_O_TRACEEXEC
+                } else {
+                    0
+                };
             let seized = ptrace(libc::PTRACE_SEIZE as _, command.as_raw_pid(), follow);
             let errno = seized.err().map_or(0, Errno::raw_os_error);
             if write(&asking, &errno.to_ne_bytes()).is_ok() && seized.is_ok() {
-                let _ = watch(&asking, &answered);
+                let _ = watch(&asking, &answered, for_breakpoints);
             }
         };
         // SAFETY: the warden only makes system calls.
@@ -89,7 +95,11 @@ impl Drop for Warden {
 }
 
 /// Returns only when the recorder has gone.
-fn watch(asking: &OwnedFd, answered: &OwnedFd) -> Result<()> {
+fn watch(asking: &OwnedFd, answered: &OwnedFd, has_breakpoints: bool) -> Result<()> {
+    let resume = |tid, signal| match has_breakpoints && is_stepping(tid) {
+        true => ptrace(libc::PTRACE_SINGLESTEP as _, tid, signal),
+        false => ptrace(libc::PTRACE_CONT as _, tid, signal),
+    };
     let mut held = heapless::Vec::<i32, BATCH>::new();
     let mut round = 0_usize;
     loop {
@@ -98,7 +108,7 @@ fn watch(asking: &OwnedFd, answered: &OwnedFd) -> Result<()> {
         {
             match news {
                 News::Trapped => _ = held.push(tid),
-                News::Passing(signal) => _ = ptrace(libc::PTRACE_CONT as _, tid, signal),
+                News::Passing(signal) => _ = resume(tid, signal),
                 News::Suspended => _ = ptrace(libc::PTRACE_LISTEN as _, tid, 0),
                 News::Ended => {}
             }
@@ -114,14 +124,33 @@ fn watch(asking: &OwnedFd, answered: &OwnedFd) -> Result<()> {
         round = round.wrapping_add(1);
         let (late, early) = held.split_at(round % held.len());
         for &tid in early.iter().chain(late) {
-            let _ = ptrace(libc::PTRACE_CONT as _, tid, 0);
+            let _ = resume(tid, 0);
         }
         held.clear();
     }
 }
 
+/// Whether an arm64 kernel is taking the thread past a breakpoint. It has turned them all off for
+/// that one step, and they would stay off if PTRACE_CONT called the step off.
+fn is_stepping(tid: i32) -> bool {
+    /// x0 to x30, the stack pointer, the program counter and the state.
+    type Registers = [u64; 34];
+    const STEP: u64 = 1 << 21;
+    let mut registers: Registers = [0; _];
+    let mut place = libc::iovec {
+        iov_base: (&raw mut registers).cast(),
+        iov_len: size_of::<Registers>(),
+    };
+    let [request, tid, set] =
+        [libc::PTRACE_GETREGSET as _, tid, libc::NT_PRSTATUS].map(libc::c_long::from);
+    // SAFETY: the kernel writes at most `iov_len` bytes to `registers`, and that field back.
+    cfg!(target_arch = "aarch64")
+        && unsafe { libc::syscall(libc::SYS_ptrace, request, tid, set, &raw mut place) } == 0
+        && registers[33] & STEP != 0
+}
+
 enum News {
-    /// By SIGCONT, or because it is new.
+    /// By SIGCONT, or because it or its program is new.
     Trapped,
     /// On its way to take this signal, or with 0 to return from a fork.
     Passing(i32),
@@ -137,7 +166,9 @@ fn next_news(blocking: bool) -> Option<(i32, News)> {
     let news = match (code, status >> 8, status & 0xff) {
         // Its signal stays with the kernel, which would deliver it if we were killed now.
         (libc::CLD_TRAPPED, 0, signal) => return Some((tid, News::Passing(signal))),
-        (libc::CLD_TRAPPED, libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => News::Trapped,
+        (libc::CLD_TRAPPED, libc::PTRACE_EVENT_STOP | libc::PTRACE_EVENT_EXEC, libc::SIGTRAP) => {
+            News::Trapped
+        }
         (libc::CLD_TRAPPED, libc::PTRACE_EVENT_STOP, _) => News::Suspended,
         (libc::CLD_TRAPPED, ..) => News::Passing(0),
         _ => News::Ended,

@@ -16,7 +16,7 @@ use crate::pair::Pair;
 const MOST_NOTES: usize = 8;
 
 #[derive(Default)]
-pub(super) struct CrossCheck {
+pub(crate) struct CrossCheck {
     /// Each with its pair.
     queue: Vec<(usize, Clue)>,
     /// Every ring's records up to this time have come.

@@ -4,6 +4,7 @@ mod machine;
 
 use std::time::{Duration, Instant};
 
+use aux_base::{Reason, Snapshot};
 use aux_core::GapKind;
 use aux_core::model::Hardware::{self, IntelPt, Spe, TrbeFill};
 use aux_core::record::{Lost, kind};
@@ -178,9 +179,15 @@ fn snapshots_hold_the_newest_trace_once_with_a_pause_between() {
     machine.run_promptly(3 * RING);
     machine.pass(CHECKPOINT_INTERVAL);
     assert!(machine.drain.copier.sink.trace.is_empty());
-    machine.drain.snapshot().unwrap();
+    machine
+        .drain
+        .snapshot(&Snapshot::now(Reason::Request))
+        .unwrap();
     machine.run_promptly(PAGE);
-    machine.drain.snapshot().unwrap();
+    machine
+        .drain
+        .snapshot(&Snapshot::now(Reason::Request))
+        .unwrap();
     let kept = vec![(time(3 * RING - 2 * PAGE) + 1, time(3 * RING + PAGE))];
     assert_eq!(machine.finish(), (kept, vec![]));
     let [pause] = machine.drain.copier.ledger.gaps() else {
@@ -212,7 +219,10 @@ fn the_restart_after_lost_records_is_a_gap_within_the_snapshot() {
     (machine.drain.source).write_record(kind::LOST, lost.as_bytes());
     machine.drain.service(0).unwrap();
     machine.run_promptly(PAGE);
-    machine.drain.snapshot().unwrap();
+    machine
+        .drain
+        .snapshot(&Snapshot::now(Reason::Request))
+        .unwrap();
     assert_eq!(machine.finish().1, ["lost_records", "restart"]);
     let restart = machine.drain.copier.ledger.gaps()[1];
     assert!((restart.earliest.0..=restart.latest.0).contains(&(PAGE as u64)));

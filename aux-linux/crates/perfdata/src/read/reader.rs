@@ -18,6 +18,7 @@ use super::features::{self, Features};
 use super::flaw::{FlawKind, Flaws};
 use super::{Input, damaged, sample, unsupported, words};
 use crate::header::TraceHeader;
+use crate::label;
 use crate::layout::{Auxtrace, kind};
 use crate::mark::Mark;
 use aux_base::Result;
@@ -95,6 +96,8 @@ pub(super) enum Item {
     Lost(RingId, u64, Origin),
     /// One of our marks tells of a gap.
     Found(RingId, Finding, Origin),
+    /// One of our snapshots ends here.
+    Label(aux_base::Snapshot),
     /// The first AUXTRACE_INFO record.
     Info,
     /// Any other record, of this kind.
@@ -457,6 +460,7 @@ impl<'a> Reader<'a> {
             (self.ring_of(origin), origin)
         };
         match record.body() {
+            Body::Aux(aux) if label::is_one(&aux) => label::read(self.record()).map(Item::Label),
             Body::Aux(aux) => {
                 let (ring, origin) = source(size_of::<Aux>());
                 match Mark::read(&aux) {

@@ -15,10 +15,10 @@ use super::timeline::Timeline;
 use super::{Flaw, Reader, RingId};
 use crate::header::TraceHeader;
 use crate::layout::{Auxtrace, STEP_PMU_TYPE, feature};
-use aux_base::Result;
+use aux_base::{Result, Snapshot};
 use aux_core::{Attr, AttrFlags};
 
-/// Gaps of one kind beyond these are counted but not listed.
+/// Snapshots, or gaps of one kind, beyond these are counted but not listed.
 const MAX_LISTED: u64 = 10_000;
 
 /// How late a suggested ring lets its reader be: a few of the scheduler's slices.
@@ -37,6 +37,8 @@ pub struct Survey {
     pub arch: Option<String>,
     pub cpuid: Option<String>,
     pub snapshot: bool,
+    pub snapshots: Vec<Snapshot>,
+    pub unlisted_snapshots: u64,
     /// Whether records carry the time. If not, timelines run along ring positions.
     pub timed: bool,
     pub rings: BTreeMap<RingId, Ring>,
@@ -157,6 +159,7 @@ impl Survey {
         let mut rings = PerRing::<Ring>::default();
         let mut gaps = Gaps::default();
         let (mut timed, mut seen_flags) = (false, AuxFlags::NONE);
+        let (mut snapshots, mut unlisted_snapshots) = (Vec::new(), 0);
         while let Some(item) = reader.next()? {
             // Each record that matters marks a point: its time, else its position.
             let (id, time, position, bytes) = match item {
@@ -187,6 +190,13 @@ impl Survey {
                 }
                 Item::Found(id, Finding::Gap(_, at, _) | Finding::Reaches(at), origin) => {
                     (id, origin.time, at.0, 0)
+                }
+                Item::Label(snapshot) => {
+                    match snapshots.len() as u64 {
+                        ..MAX_LISTED => snapshots.push(snapshot),
+                        _ => unlisted_snapshots += 1,
+                    }
+                    continue;
                 }
                 Item::Info | Item::Other(_) => continue,
             };
@@ -229,6 +239,8 @@ impl Survey {
             arch: recording.features.text(feature::ARCH),
             cpuid: recording.features.text(feature::CPUID),
             snapshot,
+            snapshots,
+            unlisted_snapshots,
             timed,
             rings: rings.0,
             gaps: gaps.listed,

@@ -5,15 +5,25 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::build_id::{self, KERNEL, VDSO};
+use super::mapping::open_regular;
 use aux_perfdata::privacy::create_private_folder;
 
-/// Copies `file`, which had `id` a moment ago.
+/// Copies `file`, which had `id` a moment ago, unless an earlier run has.
 pub(super) fn save_file(bundle: &Path, path: &[u8], id: &[u8], mut file: &File) -> io::Result<()> {
     let version =
         |file: &File| (file.metadata()).map(|stat| (stat.len(), stat.mtime(), stat.mtime_nsec()));
+    let earlier = bundle.join(entry(path, &hexadecimal(id))).join("elf");
+    let earlier = open_regular(earlier.as_os_str().as_bytes());
+    let is_it = |copy: File| {
+        let lens = [&copy, file].map(|file| file.metadata().map(|stat| stat.len()).ok());
+        lens[0] == lens[1] && build_id::of_file(&copy).as_deref() == Some(id)
+    };
+    if earlier.is_ok_and(is_it) {
+        return link(bundle, path, &hexadecimal(id));
+    }
     save(bundle, path, id, "elf", &mut |mut copy| {
         let before = version(file)?;
         file.rewind()?;
@@ -45,16 +55,30 @@ fn save(
     name: &str,
     fill: &mut dyn FnMut(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let id: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-    let entry = Path::new(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path))).join(&id);
-    let folder = bundle.join(&entry);
+    let id = hexadecimal(id);
+    let folder = bundle.join(entry(path, &id));
     create_private_folder(&folder)?;
     let draft = tempfile::NamedTempFile::new_in(&folder)?;
     fill(draft.as_file())?;
     draft.persist(folder.join(name))?;
+    link(bundle, path, &id)
+}
+
+fn hexadecimal(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn entry(path: &[u8], id: &str) -> PathBuf {
+    Path::new(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path))).join(id)
+}
+
+fn link(bundle: &Path, path: &[u8], id: &str) -> io::Result<()> {
     let links = bundle.join(".build-id").join(&id[..2]);
     create_private_folder(&links)?;
-    match symlink(Path::new("../..").join(entry), links.join(&id[2..])) {
+    match symlink(
+        Path::new("../..").join(entry(path, id)),
+        links.join(&id[2..]),
+    ) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         linked => linked,
     }

@@ -23,12 +23,20 @@ const IDENTITY: std::ops::Range<usize> =
 const OWN_DEVICE_NUMBERS: [u32; 3] = [0x794c_7630, 0x9123_683e, 0xca45_1a4e];
 
 #[derive(Clone, Copy)]
-pub(super) struct Mapping {
-    body: Mmap2,
+pub struct Mapping {
+    pub body: Mmap2,
     has_build_id: bool,
 }
 
 impl Mapping {
+    /// One from `/proc`, which names its file by the inode.
+    pub fn of(body: Mmap2) -> Self {
+        Self {
+            body,
+            has_build_id: false,
+        }
+    }
+
     /// An MMAP2 record, and its path.
     pub fn parse(record: &[u8]) -> Option<(Self, &[u8])> {
         let (header, rest) = Header::read_from_prefix(record).ok()?;

@@ -5,28 +5,66 @@
 
 mod build_id;
 mod bundle;
+mod listing;
 mod mapping;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use aux_base::mention::BUNDLE;
 use aux_core::record::{Records, kind};
 
-use self::build_id::{KERNEL, VDSO};
-use self::mapping::Mapping;
+use self::build_id::VDSO;
+pub use self::mapping::Mapping;
+use crate::Settings;
+use crate::thread::Helper;
 
 /// Bounds the memory and the features of a recording that sees ever new files.
 const MAX_FILES: usize = 4096;
 /// The most mappings of one file that wait to be tried.
 const MAX_LEADS: usize = 8;
+/// The most files that are held open in case a snapshot needs them.
+const MAX_HELD: usize = 256;
 const GONE: &str = "the file that ran was replaced or out of reach before we could open it";
 
+/// The list, and the thread that follows its leads until this is dropped.
+pub(super) struct Seeker {
+    pub binaries: Arc<Binaries>,
+    /// Without it, the files are sought at the end.
+    _thread: Option<Helper<()>>,
+}
+
+impl Seeker {
+    pub fn start(settings: &Settings) -> Self {
+        let binaries = Arc::new(Binaries {
+            bundle: settings.bundle.clone(),
+            cache: settings.cache.clone().filter(|_| settings.bundle.is_none()),
+            started: SystemTime::now(),
+            list: Mutex::default(),
+            news: Condvar::new(),
+        });
+        let theirs = binaries.clone();
+        let seek = move || theirs.seek(|list| list.closed);
+        Self {
+            binaries,
+            _thread: Helper::spawn("aux-binaries", seek).ok(),
+        }
+    }
+}
+
+impl Drop for Seeker {
+    fn drop(&mut self) {
+        self.binaries.list().closed = true;
+        self.binaries.news.notify_all();
+    }
+}
+
 pub(super) struct Binaries {
+    /// Gets each file as soon as it is seen.
     bundle: Option<PathBuf>,
+    /// Gets them only once a snapshot needs them.
+    cache: Option<PathBuf>,
     started: SystemTime,
     list: Mutex<List>,
     news: Condvar,
@@ -36,6 +74,10 @@ pub(super) struct Binaries {
 struct List {
     files: Vec<Binary>,
     feature_bytes: u64,
+    /// How many leads are being followed.
+    busy: usize,
+    held: usize,
+    is_full: bool,
     closed: bool,
 }
 
@@ -47,18 +89,22 @@ struct Binary {
     /// Whether there is no more to do for it.
     settled: bool,
     id: Option<Vec<u8>>,
-    /// Why it is not in the bundle.
+    /// Why it has no copy.
     lack: Option<String>,
+    /// Whether it is to have one.
+    is_wanted: bool,
+    /// The file itself, until then.
+    held: Option<File>,
 }
 
 impl Binaries {
-    pub(super) fn new(bundle: Option<PathBuf>) -> Self {
-        Self {
-            bundle,
-            started: SystemTime::now(),
-            list: Mutex::default(),
-            news: Condvar::new(),
-        }
+    fn cache(&self) -> Option<&Path> {
+        self.cache.as_deref().filter(|_| cfg!(feature = "flight"))
+    }
+
+    /// Where copies go.
+    fn folder(&self) -> Option<&Path> {
+        self.bundle.as_deref().or(self.cache())
     }
 
     fn list(&self) -> MutexGuard<'_, List> {
@@ -84,25 +130,40 @@ impl Binaries {
         let List {
             files,
             feature_bytes,
+            is_full,
             ..
         } = &mut *self.list();
         let is_it = |file: &Binary| file.first.is_of_same_file(&mapping) && file.path == path;
         let index = files.iter().position(is_it).unwrap_or(files.len());
+        *is_full |= index == MAX_FILES;
         if index == files.len() && index < MAX_FILES {
             *feature_bytes += build_id::ENTRY_BYTES + path.len() as u64;
             files.push(Binary {
                 path: path.into(),
                 first: mapping,
                 leads: Vec::new(),
-                settled: mapping.build_id().is_some() && self.bundle.is_none(),
+                settled: mapping.build_id().is_some() && self.folder().is_none(),
                 id: mapping.build_id().map(Vec::from),
                 lack: Some(GONE.into()),
+                is_wanted: self.bundle.is_some(),
+                held: None,
             });
         }
         if let Some(file) = files.get_mut(index).filter(|file| !file.settled) {
             file.leads.truncate(MAX_LEADS - 1);
             file.leads.push(mapping);
-            self.news.notify_one();
+            self.news.notify_all();
+        }
+    }
+
+    /// Has the cache get the files seen so far. It touches none.
+    pub fn keep_in_cache(&self) {
+        if self.cache().is_some() {
+            for file in self.list().files.iter_mut().filter(|file| !file.is_wanted) {
+                (file.is_wanted, file.settled) = (true, false);
+                file.leads.push(file.first);
+            }
+            self.news.notify_all();
         }
     }
 
@@ -111,124 +172,77 @@ impl Binaries {
         self.list().feature_bytes
     }
 
-    /// No more will be noticed.
-    pub(super) fn close(&self) {
-        self.list().closed = true;
-        self.news.notify_one();
-    }
-
-    /// Follows leads, until the list is closed and none is left.
-    pub(super) fn seek(&self) {
+    /// Follows leads, until none is left and `is_done`.
+    fn seek(&self, is_done: fn(&List) -> bool) {
         let mut list = self.list();
         loop {
             let Some(index) = list.files.iter().position(|file| !file.leads.is_empty()) else {
-                if list.closed {
+                if is_done(&list) {
                     return;
                 }
                 list = self.news.wait(list).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             let file = &mut list.files[index];
-            let (path, lead) = (file.path.clone(), file.leads.remove(0));
+            let (path, lead, is_wanted) = (file.path.clone(), file.leads.remove(0), file.is_wanted);
+            let held = file.held.take().map(|held| (held, file.id.clone()));
+            list.held -= usize::from(held.is_some());
+            list.busy += 1;
             drop(list);
-            let found = self.follow(&path, &lead);
+            let found = self.follow(&path, &lead, held, self.folder().filter(|_| is_wanted));
             list = self.list();
-            if let Some((id, lack)) = found {
-                let file = &mut list.files[index];
-                (file.id, file.lack, file.settled) = (id, lack, true);
+            list.busy -= 1;
+            self.news.notify_all();
+            let List { files, held, .. } = &mut *list;
+            let file = &mut files[index];
+            let Some(found) = found else {
+                continue;
+            };
+            file.id = found.id;
+            if !is_wanted && self.cache().is_some() && *held < MAX_HELD && file.held.is_none() {
+                file.held = found.file;
+                *held += usize::from(file.held.is_some());
+            }
+            // Else a snapshot has come meanwhile, and left a lead for its copy.
+            if file.is_wanted == is_wanted {
+                file.lack = found.lack.or(file.lack.take().filter(|_| !is_wanted));
+                file.settled = true;
                 file.leads.clear();
             }
         }
     }
 
-    /// The id of the file behind `lead`, and why it could not be bundled. `None` if it was not found.
-    fn follow(&self, path: &[u8], lead: &Mapping) -> Option<(Option<Vec<u8>>, Option<String>)> {
-        let (id, saved) = if path == VDSO {
+    /// Finds the file behind `lead`, unless it is `held`, and copies it to any `folder`.
+    fn follow(
+        &self,
+        path: &[u8],
+        lead: &Mapping,
+        held: Option<(File, Option<Vec<u8>>)>,
+        folder: Option<&Path>,
+    ) -> Option<Found> {
+        let (file, id, saved) = if path == VDSO {
             let image = build_id::own_vdso().ok()?;
             let id = build_id::of_image(&image)?;
-            let saved = self
-                .bundle
-                .as_ref()
-                .map(|bundle| bundle::save_vdso(bundle, &id, &image));
-            (id, saved)
+            let saved = folder.map(|folder| bundle::save_vdso(folder, &id, &image));
+            (None, Some(id), saved)
         } else {
-            let (file, id) = lead.open(path, self.started)?;
-            let Some(id) = id else {
-                return Some((
-                    None,
-                    Some("it has no build id; link it with --build-id".into()),
-                ));
-            };
-            let saved = self
-                .bundle
-                .as_ref()
-                .map(|bundle| bundle::save_file(bundle, path, &id, &file));
-            (id, saved)
+            let (file, id) = held.or_else(|| lead.open(path, self.started))?;
+            let saved = folder.map(|folder| match &id {
+                Some(id) => bundle::save_file(folder, path, id, &file),
+                None => Err(std::io::Error::other(
+                    "it has no build id; link it with --build-id",
+                )),
+            });
+            (Some(file), id, saved)
         };
         let lack = saved.and_then(Result::err).map(|cause| cause.to_string());
-        Some((Some(id), lack))
-    }
-
-    /// The BUILD_ID feature, in at most `room` bytes, and what to tell the user. `kernel`
-    /// is whether that was traced.
-    pub(super) fn finish(&self, kernel: bool, room: u64) -> (Vec<u8>, Vec<String>) {
-        self.close();
-        self.seek();
-        let (files, mut feature, mut notes) = (&self.list().files, Vec::new(), Vec::new());
-        let shown = |path: &[u8]| format!("{:?}", OsStr::from_bytes(path));
-        if let Some(id) = kernel.then(build_id::of_kernel).flatten() {
-            build_id::append_entry(&mut feature, KERNEL, &id, room);
-            if let Some(Err(cause)) = self
-                .bundle
-                .as_ref()
-                .map(|bundle| bundle::save_kernel(bundle, &id))
-            {
-                notes.push(format!("the bundle lacks {}: {cause}", shown(KERNEL)));
-            }
-        }
-        let mut displaced = Vec::new();
-        for (index, file) in files.iter().enumerate() {
-            // One file is listed twice if the kernel gave its id, and `/proc` its inode.
-            let is_twin = |other: &&Binary| other.path == file.path && other.id == file.id;
-            if files[..index].iter().any(|other| is_twin(&other)) {
-                continue;
-            }
-            if let Some(id) = &file.id {
-                build_id::append_entry(&mut feature, &file.path, id, room);
-                let is_namesake = |other: &&Binary| other.path == file.path && other.id.is_some();
-                if files[..index].iter().filter(is_namesake).count() == 1 {
-                    notes.push(format!(
-                        "different files ran as {}, and perf may decode one as another",
-                        shown(&file.path)
-                    ));
-                }
-            }
-            let is_bundled = files.iter().filter(is_twin).any(|twin| twin.lack.is_none());
-            match &file.lack {
-                Some(lack) if self.bundle.is_some() && !is_bundled => {
-                    notes.push(format!("the bundle lacks {}: {lack}", shown(&file.path)));
-                }
-                _ if self.bundle.is_none() && file.is_displaced() => displaced.push(&file.path),
-                _ => {}
-            }
-        }
-        if let [first, more @ ..] = &displaced[..] {
-            let more = match more.len() {
-                0 => String::new(),
-                count => format!(" (and {count} more)"),
-            };
-            notes.push(format!(
-                "{}{more} may not be the file that ran, and perf would decode with it; {BUNDLE} saves what ran",
-                shown(first)
-            ));
-        }
-        (feature, notes)
+        Some(Found { file, id, lack })
     }
 }
 
-impl Binary {
-    /// Whether its path now leads to another program. perf reads code without checking ids.
-    fn is_displaced(&self) -> bool {
-        mapping::open_regular(&self.path).is_ok_and(|file| build_id::of_file(&file) != self.id)
-    }
+struct Found {
+    file: Option<File>,
+    id: Option<Vec<u8>>,
+    /// Why it could not be copied.
+    lack: Option<String>,
 }

@@ -102,8 +102,8 @@ pub(crate) struct Args {
     /// Slow the command down rather than lose trace
     #[arg(long, help_heading = "Loss")]
     pub lossless: bool,
-    /// Hold it by SIGSTOP, so that it can use ptrace or setuid; its threads can then lose trace
-    #[arg(long, requires = "lossless", help_heading = "Loss")]
+    /// Let the command use ptrace or setuid; its threads can then lose trace, and triggers come late
+    #[arg(long, help_heading = "Loss")]
     no_ptrace: bool,
     /// Exit with 123 if any trace was lost
     #[arg(long, help_heading = "Loss")]
@@ -124,9 +124,9 @@ pub(crate) struct Args {
     /// Keep only the newest trace, saved on SIGUSR2; -Se also at exit, -S64K only that much
     #[arg(short = 'S', long, value_name = "[e][SIZE]", num_args = 0..=1, require_equals = true, default_missing_value = "", value_parser = parse_snapshots, help_heading = "Control")]
     snapshot: Option<Snapshots>,
-    /// Keep only the newest trace, saved if the command fails or a signal ends the recording
+    /// Keep only the newest trace, saved if a process dies, the command fails or a signal ends the recording
     #[arg(long, help_heading = "Control")]
-    pub snapshot_on_failure: bool,
+    snapshot_on_failure: bool,
     /// Start tracing after MS milliseconds, only in ranges such as 10-20,40-50, or with -1 on command
     #[arg(
         short = 'D',
@@ -140,6 +140,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "CHANNEL", help_heading = "Control")]
     control: Option<String>,
 
+    #[cfg(feature = "flight")]
+    #[command(flatten)]
+    flight: super::flight::FlightFlags,
     #[command(flatten)]
     _needless: NeedlessFlags,
 
@@ -159,6 +162,7 @@ enum Io {
 /// perf's flags that would change nothing here.
 #[derive(clap::Args)]
 struct NeedlessFlags {
+    #[cfg(not(feature = "flight"))]
     #[arg(short = 'N', long, hide = true)]
     no_buildid_cache: bool,
     #[arg(long, hide = true)]
@@ -198,6 +202,8 @@ impl Args {
         }
         let recorder =
             (self.event.iter()).fold(Recorder::new(), |recorder, event| recorder.event(event));
+        #[cfg(feature = "flight")]
+        let recorder = self.flight.apply(recorder);
         Ok((self.filter.iter())
             .fold(recorder, |recorder, filter| recorder.filter(filter))
             .period(self.count)
@@ -221,6 +227,14 @@ impl Args {
             .schedule(schedule)
             .control(self.control.clone())
             .owns_process(true))
+    }
+
+    /// Whether a file is kept only if a snapshot comes.
+    pub fn awaits_trigger(&self) -> bool {
+        #[cfg(feature = "flight")]
+        return self.snapshot_on_failure || !self.flight.snapshot_on.is_empty();
+        #[cfg(not(feature = "flight"))]
+        self.snapshot_on_failure
     }
 
     /// The shortest line that records the same with a ring for each thread.
@@ -303,7 +317,7 @@ fn parse_id(text: &str) -> Result<i32> {
 }
 
 /// A time that can be added to any clock reading.
-fn parse_time(text: &str) -> Result<Duration> {
+pub(super) fn parse_time(text: &str) -> Result<Duration> {
     let time = parse_duration(text)?;
     if time.as_secs() > u32::MAX.into() {
         Err(Error::usage("that is more than a century"))

@@ -1,6 +1,8 @@
 //! `aux-linux record`.
 
 mod args;
+#[cfg(feature = "flight")]
+mod flight;
 mod progress;
 mod report;
 mod words;

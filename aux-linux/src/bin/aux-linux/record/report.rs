@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 
 use crate::flags::worded;
 use crate::output::write_json;
+use crate::snapshots::{self, SnapshotReport};
 use aux_linux::Summary;
 use aux_linux::{Error, Result};
 use aux_store::output::is_standard_output;
@@ -20,6 +21,8 @@ struct Report<'a> {
     event: &'a str,
     software: bool,
     output: Option<String>,
+    files: Vec<String>,
+    files_written: u64,
     exit_status: u8,
     failure: Option<String>,
     size_limit_reached: bool,
@@ -36,6 +39,9 @@ struct Report<'a> {
     held_ns: Option<u64>,
     held_by_kernel: Option<bool>,
     snapshots: Option<u64>,
+    snapshot_list: Vec<SnapshotReport<'a>>,
+    skipped_triggers: u64,
+    untimed_calls: u64,
     losses: u64,
     #[serde(serialize_with = "counts")]
     counts: &'a Summary,
@@ -152,6 +158,12 @@ fn report(summary: &Summary, exit_status: u8) -> Report<'_> {
     Report {
         event: summary.event(),
         output: summary.path().map(|path| path.to_string_lossy().into()),
+        files: (summary
+            .files()
+            .iter()
+            .map(|path| path.to_string_lossy().into()))
+        .collect(),
+        files_written: summary.files_written(),
         software: hardware.is_none(),
         exit_status,
         failure: summary.failure().map(|failure| worded(failure.message())),
@@ -169,6 +181,9 @@ fn report(summary: &Summary, exit_status: u8) -> Report<'_> {
         held_ns: held.map(|(time, _)| time.as_nanos() as u64),
         held_by_kernel: held.map(|(_, by_kernel)| by_kernel),
         snapshots: hardware.and_then(|hardware| hardware.snapshots),
+        snapshot_list: summary.snapshots().iter().map(snapshots::report).collect(),
+        skipped_triggers: summary.skipped_triggers(),
+        untimed_calls: summary.untimed_calls(),
         losses: summary.losses(),
         counts: summary,
         gaps: summary.gaps().iter().map(gap).collect(),

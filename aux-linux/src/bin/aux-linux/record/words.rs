@@ -9,15 +9,21 @@ use super::Args;
 use crate::gaps::describe;
 use aux_base::Bytes;
 use aux_base::counted;
-use aux_linux::{Hardware, Summary, Target};
+use aux_linux::{Hardware, Reason, Summary, Target};
+
+/// The newest of those that nobody asked for. The report has more.
+const SNAPSHOTS_TOLD: usize = 5;
 
 pub(super) fn summary(summary: &Summary, args: &Args) -> String {
     let hardware = summary.hardware();
-    if summary.was_dropped() && args.snapshot_on_failure {
-        return match hardware.and_then(|hardware| hardware.snapshots) {
+    if summary.was_dropped() && args.awaits_trigger() {
+        let text: String = match hardware.and_then(|hardware| hardware.snapshots) {
             Some(1..) => "no snapshot held any trace, so no file was kept".into(),
             _ => "no snapshot was taken, so no file was kept".into(),
         };
+        #[cfg(feature = "flight")]
+        let text = super::flight::lines(summary).fold(text, |text, line| text + "\n  " + &line);
+        return text;
     }
     // The path as it was typed, unless the file has another name.
     let asked = &args.output;
@@ -43,6 +49,13 @@ pub(super) fn summary(summary: &Summary, args: &Args) -> String {
     if let Some(snapshots) = hardware.and_then(|hardware| hardware.snapshots) {
         line(&counted(snapshots, "snapshot"));
     }
+    let told = (summary.snapshots().iter().rev())
+        .filter(|snapshot| !matches!(snapshot.reason, Reason::Request | Reason::End));
+    for snapshot in Vec::from_iter(told.take(SNAPSHOTS_TOLD)).into_iter().rev() {
+        line(&crate::snapshots::describe(snapshot));
+    }
+    #[cfg(feature = "flight")]
+    super::flight::lines(summary).for_each(|text| line(&text));
     if let Some((held, _)) = hardware.and_then(|hardware| hardware.held) {
         line(&format!(
             "the command was held for {} of {} ms",

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use aux_core::{Gap, GapKind, Ledger};
 use serde::Serialize;
 
+use crate::snapshots::{self, SnapshotReport};
 use aux_perfdata::read::survey::{Ring, Survey};
 use aux_perfdata::read::{Flaw, RingId};
 
@@ -20,6 +21,8 @@ pub(super) struct Report<'a> {
     cpuid: &'a Option<String>,
     format: &'a str,
     snapshot: bool,
+    snapshot_list: Vec<SnapshotReport<'a>>,
+    unlisted_snapshots: u64,
     whole: bool,
     #[serde(flatten)]
     counts: Counts,
@@ -119,6 +122,8 @@ impl<'a> Report<'a> {
             cpuid: &survey.cpuid,
             format: if survey.is_pipe { "pipe" } else { "file" },
             snapshot: survey.snapshot,
+            snapshot_list: survey.snapshots.iter().map(snapshots::report).collect(),
+            unlisted_snapshots: survey.unlisted_snapshots,
             whole: survey.is_whole(),
             counts: Counts::new(|field| survey.total(field), &survey.totals),
             suggested_aux_bytes: survey.advice().map(|advice| advice.aux_bytes),

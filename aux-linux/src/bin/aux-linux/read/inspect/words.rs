@@ -26,8 +26,8 @@ fn letter(kind: GapKind) -> char {
 /// Marks for ever more trace.
 const LEVELS: [char; 5] = ['.', ':', '=', '*', '#'];
 
-/// The gaps that a person is shown. JSON has the rest.
-const GAPS_SHOWN: usize = 20;
+/// The gaps, or the snapshots, that a person is shown. JSON has the rest.
+const SHOWN: usize = 20;
 
 pub(super) fn write_text(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
     let config = survey.attr.map_or(0, |attr| attr.config);
@@ -60,11 +60,27 @@ pub(super) fn write_text(out: &mut dyn Write, survey: &Survey) -> io::Result<()>
         },
         counted(survey.total(|ring| ring.aux_records), "AUX record"),
     )?;
+    write_snapshots(out, survey)?;
     write_rings(out, survey)?;
     write_timelines(out, survey)?;
     write_gaps(out, survey)?;
     writeln!(out)?;
     write_verdict(out, survey)
+}
+
+fn write_snapshots(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
+    for snapshot in survey.snapshots.iter().take(SHOWN) {
+        let time = chrono::DateTime::<chrono::Local>::from(snapshot.time).format("%F %T%.3f %:z");
+        writeln!(
+            out,
+            "snapshot {time}: {}",
+            crate::snapshots::describe(snapshot)
+        )?;
+    }
+    match survey.snapshots.len().saturating_sub(SHOWN) as u64 + survey.unlisted_snapshots {
+        0 => Ok(()),
+        more => writeln!(out, "and {more} more: see --json"),
+    }
 }
 
 fn write_rings(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
@@ -142,7 +158,7 @@ fn write_gaps(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
         .gaps
         .iter()
         .filter(|(_, gap)| gap.kind != GapKind::Collision);
-    for (id, gap) in listed.take(GAPS_SHOWN) {
+    for (id, gap) in listed.take(SHOWN) {
         // As `perf script --ns` prints it.
         let time = match Duration::from_nanos(gap.time) {
             Duration::ZERO => "-".into(),
@@ -155,7 +171,7 @@ fn write_gaps(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
             gap.position.0
         )?;
     }
-    match breaks.saturating_sub(GAPS_SHOWN as u64) {
+    match breaks.saturating_sub(SHOWN as u64) {
         0 => Ok(()),
         more => writeln!(out, "and {more} more: see --json"),
     }

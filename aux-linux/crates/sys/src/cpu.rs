@@ -1,7 +1,7 @@
 //! What the processor says of itself.
 
 /// The counter that Intel PT's timestamps come from. Elsewhere, a count that only grows.
-pub(crate) fn timestamp_counter() -> u64 {
+pub fn timestamp_counter() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     return unsafe { std::arch::x86_64::_rdtsc() };
@@ -13,7 +13,7 @@ pub(crate) fn timestamp_counter() -> u64 {
 }
 
 /// EAX, EBX, ECX and EDX of a basic CPUID leaf, if this processor has it.
-pub(crate) fn cpuid(leaf: u32) -> Option<[u32; 4]> {
+pub fn cpuid(leaf: u32) -> Option<[u32; 4]> {
     #[cfg(target_arch = "x86_64")]
     if leaf <= std::arch::x86_64::__cpuid(0).eax {
         let words = std::arch::x86_64::__cpuid_count(leaf, 0);

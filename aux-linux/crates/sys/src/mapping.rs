@@ -6,12 +6,13 @@ use std::sync::Arc;
 use aux_core::record::Record;
 use aux_core::snapshot::Snapshot;
 use aux_core::{Consumer, ControlPage, Grant, Journal, Overrun, Position, TimeConv, Width};
-use aux_drain::{Fingerprint, Unread};
+use aux_drain::Fingerprint;
+pub use aux_drain::Unread;
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::param::page_size;
 
-use super::event::Event;
+use crate::event::Event;
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
@@ -84,7 +85,7 @@ impl Drop for Region {
 }
 
 /// A ring's reading end, which keeps its memory mapped. It lends grants, and never its consumer.
-pub(crate) struct Reader {
+pub struct Reader {
     consumer: Consumer<'static>,
     /// The ring, then the control page: the kernel wants AUX unmapped first.
     _regions: [Arc<Region>; 2],
@@ -106,7 +107,7 @@ impl Unread<'static> for Reader {
 
 /// The AUX ring to map.
 #[derive(Clone, Copy)]
-pub(crate) struct AuxRing {
+pub struct AuxRing {
     pub bytes: usize,
     /// The driver's. `None` is for a ring that has no tail, and that the hardware overwrites.
     pub tail_alignment: Option<usize>,
@@ -115,7 +116,7 @@ pub(crate) struct AuxRing {
 }
 
 /// A take, in one piece.
-pub(crate) struct Loan<'r> {
+pub struct Loan<'r> {
     grant: Grant<'r, 'static>,
     joined: Joined<'r>,
 }
@@ -146,7 +147,7 @@ impl Loan<'_> {
 }
 
 /// Copies both slices to the start of `room`.
-pub(crate) fn join<'r>([first, second]: [&[u8]; 2], room: &'r mut [u8]) -> &'r [u8] {
+pub fn join<'r>([first, second]: [&[u8]; 2], room: &'r mut [u8]) -> &'r [u8] {
     let joined = &mut room[..first.len() + second.len()];
     joined[..first.len()].copy_from_slice(first);
     joined[first.len()..].copy_from_slice(second);
@@ -155,13 +156,13 @@ pub(crate) fn join<'r>([first, second]: [&[u8]; 2], room: &'r mut [u8]) -> &'r [
 
 /// Which of an event's two mappings the kernel refused, and why.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum MapError {
+pub enum MapError {
     Data(Errno),
     Aux(Errno),
 }
 
 /// An event's control page and data ring, and its AUX ring if it has one.
-pub(crate) struct Rings {
+pub struct Rings {
     /// `None` also for a ring that is overwritten.
     pub aux: Option<Reader>,
     aux_region: Option<Arc<Region>>,

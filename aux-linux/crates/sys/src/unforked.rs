@@ -10,7 +10,7 @@ use rustix::mm::{Advice, madvise};
 
 /// The kernel gives a child none of perf's mappings, and the child may have its own memory at
 /// their addresses. There this lends nothing, and drops nothing.
-pub(crate) struct Unforked<T> {
+pub struct Unforked<T> {
     value: ManuallyDrop<T>,
     /// Its first byte is 1, and the kernel zeroes a child's copy.
     page: MmapMut,
@@ -18,7 +18,7 @@ pub(crate) struct Unforked<T> {
 
 /// Tells whether we are still in the process that borrowed from an [`Unforked`].
 #[derive(Clone, Copy)]
-pub(crate) struct Witness<'a>(&'a AtomicU8);
+pub struct Witness<'a>(&'a AtomicU8);
 
 impl Witness<'_> {
     #[inline]

@@ -3,39 +3,42 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use linux_raw_sys::general::{F_OWNER_PGRP, F_OWNER_TID, F_SETOWN_EX, F_SETSIG};
+use linux_raw_sys::general::{F_OWNER_PGRP, F_OWNER_PID, F_OWNER_TID, F_SETOWN_EX, F_SETSIG};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::ioctl::{Getter, IntegerSetter, Opcode, ioctl, opcode};
 use zerocopy::IntoBytes;
 
-use super::checked;
+use aux_base::checked;
 use aux_core::Attr;
 
 const ENABLE: Opcode = opcode::none(b'$', 0);
 const DISABLE: Opcode = opcode::none(b'$', 1);
 const SET_OUTPUT: Opcode = opcode::none(b'$', 5);
-// These two are numbered for a pointer, so they differ between 32 and 64 bits.
+// These are numbered for a pointer, so they differ between 32 and 64 bits.
 const SET_FILTER: Opcode = opcode::write::<usize>(b'$', 6);
 const ID: Opcode = opcode::read::<usize>(b'$', 7);
+const MODIFY_ATTRIBUTES: Opcode = opcode::write::<usize>(b'$', 11);
 
 const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
 
 /// Whom an event's wakeups signal.
 #[derive(Clone, Copy)]
-pub(crate) enum Owner {
+pub enum Owner {
     Thread(i32),
+    Process(i32),
     Group(i32),
 }
 
 /// What the kernel has counted for an event and the copies that tasks inherited.
-pub(crate) struct Counts {
+pub struct Counts {
+    pub value: u64,
     pub running_nanos: u64,
     /// Those that the data ring has dropped; `None` if the kernel does not count them.
     pub lost_records: Option<u64>,
 }
 
-pub(crate) struct Event(OwnedFd);
+pub struct Event(OwnedFd);
 
 impl Event {
     /// Opens `attr` for a task on any CPU, for a task on one CPU, or for all tasks on one CPU.
@@ -105,6 +108,14 @@ impl Event {
         unsafe { ioctl(self, IntegerSetter::<SET_FILTER>::new_pointer(text)) }
     }
 
+    /// Moves a breakpoint and its inherited copies. `attr` may differ only in its address and in
+    /// whether it is disabled.
+    pub fn modify(&self, mut attr: Attr) -> Result<()> {
+        let attr = (&raw mut attr).cast();
+        // SAFETY: the kernel reads `attr.size` bytes, and at most writes that field back.
+        unsafe { ioctl(self, IntegerSetter::<MODIFY_ATTRIBUTES>::new_pointer(attr)) }
+    }
+
     /// The number that this event's records carry.
     pub fn id(&self) -> Result<u64> {
         // SAFETY: this request writes one u64, whatever its number says.
@@ -114,8 +125,9 @@ impl Event {
     pub fn counts(&self) -> Counts {
         let mut words = [0_u64; 4];
         let read = rustix::io::read(self, words.as_mut_bytes());
-        let [_value, running_nanos, _id, lost] = words;
+        let [value, running_nanos, _id, lost] = words;
         Counts {
+            value,
             running_nanos,
             lost_records: Some(lost).filter(|_| read == Ok(size_of_val(&words))),
         }
@@ -126,6 +138,7 @@ impl Event {
         let fd = self.0.as_raw_fd();
         let kind_and_id = match owner {
             Owner::Thread(tid) => [F_OWNER_TID.cast_signed(), tid],
+            Owner::Process(pid) => [F_OWNER_PID.cast_signed(), pid],
             Owner::Group(pgid) => [F_OWNER_PGRP.cast_signed(), pgid],
         };
         // SAFETY: F_SETOWN_EX reads an `f_owner_ex`, which is two ints; the others take an int.
