@@ -9,6 +9,7 @@ mod ring;
 mod step;
 mod threads;
 mod timing;
+mod triggers;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,7 @@ const SUITES: &[(&str, fn())] = &[
     ("data-ring", data_ring::run),
     ("reading", reading::run),
     ("step", step::run),
+    ("triggers", triggers::run),
 ];
 
 fn main() -> ExitCode {

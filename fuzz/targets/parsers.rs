@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use aux_base::event::EventSpec;
 use aux_base::field::Field;
 use aux_base::quantity::{parse_bytes, parse_duration};
-use aux_base::{Bytes, cpus};
+use aux_base::{Bytes, Switch, cpus};
 use aux_core::sizing::PageSize;
 use aux_core::{Attr, Driver};
 use aux_linux::plan::{Machine, Memlock, Plan, RingSizes};
@@ -17,6 +17,7 @@ use aux_linux::{ErrorKind, Result};
 libfuzzer_sys::fuzz_target!(|text: &str| {
     size(text);
     duration(text);
+    switch(text);
     ring_sizes(text);
     watermark(text);
     cpu_list(text);
@@ -87,10 +88,23 @@ fn duration(text: &str) {
         "s" | "sec" => Some(10_u64.pow(9)),
         "m" | "min" => Some(60 * 10_u64.pow(9)),
         "h" => Some(3600 * 10_u64.pow(9)),
+        "d" => Some(86_400 * 10_u64.pow(9)),
         _ => None,
     };
     let found = accepted(parse_duration(text));
     check_product(found.map(|time| time.as_nanos() as u64), number, scale);
+}
+
+/// It needs a unit, and of the two that could be either, `m` is a time and `M` a size.
+fn switch(text: &str) {
+    let (word, (_, unit)) = (text.trim(), number_and_unit(text));
+    let expected = match (parse_bytes(text), parse_duration(text)) {
+        _ if word.eq_ignore_ascii_case("signal") => Some(Switch::Signal),
+        _ if unit.is_empty() => None,
+        (Ok(bytes), _) if !word.ends_with('m') => Some(Switch::Bytes(bytes)),
+        (_, time) => time.ok().map(Switch::Time),
+    };
+    assert_eq!(accepted(text.parse()), expected);
 }
 
 fn plan(sizes: RingSizes) -> Option<Plan> {

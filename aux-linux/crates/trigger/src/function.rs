@@ -160,13 +160,13 @@ impl<'a> Pattern<'a> {
         let as_cpp = || {
             let read = cpp_demangle::Symbol::new(symbol).ok()?;
             let whole = cpp_demangle::DemangleOptions::new();
-            let ways = [
-                whole,
-                whole.no_return_type(),
-                whole.no_return_type().no_params(),
-            ];
+            let ways = [whole, whole.no_return_type()];
+            // The shortest way leaves out a clone's suffix, and no call begins in these clones.
+            let is_piece =
+                (symbol.split(|byte| *byte == b'.')).any(|word| matches!(word, b"cold" | b"part"));
+            let shortest = (!is_piece).then(|| whole.no_return_type().no_params());
             Some(
-                ways.iter()
+                (ways.iter().chain(&shortest))
                     .any(|way| read.demangle_with_options(way).is_ok_and(is_it)),
             )
         };
@@ -274,6 +274,8 @@ mod tests {
             ("db::Table::operator<", "_ZN2db5TableltEi", true),
             ("most<int>", "_Z4mostIiET_S0_", true),
             ("parse", "_Z5parsev.cold", false),
+            ("parse", "_Z5parsev.part.0", false),
+            ("parse", "_Z5parsev.isra.0", true),
         ] {
             assert_eq!(
                 Pattern::of(name).matches(symbol.as_bytes()),

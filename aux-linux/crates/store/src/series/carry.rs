@@ -40,6 +40,8 @@ pub(super) struct Carry {
     lasting_gaps: Vec<(GapKind, Position, Trailer)>,
 }
 
+type KindAndCpu = (u32, Option<u32>);
+
 #[derive(Default)]
 struct Ring {
     /// The trace since the last sync packet, which ends at `end`.
@@ -55,7 +57,7 @@ struct Ring {
     recent_bytes: usize,
     /// How many records have left `recent`, and of those the last of each kind from each CPU.
     aged: u64,
-    lasting: BTreeMap<(u32, Option<u32>), (u64, Box<[u8]>)>,
+    lasting: BTreeMap<KindAndCpu, (u64, Box<[u8]>)>,
     /// Where each segment ends: after how many records, and at what position.
     segments: VecDeque<(u64, Position)>,
 }
