@@ -78,7 +78,7 @@ pub(super) fn start(
 ) -> Result<HardwareSession> {
     #[cfg(feature = "flight")]
     let (recorder, checked) = {
-        let recorder = recorder.with_implied();
+        let recorder = recorder.with_implied(&mut notices);
         let checked = flight::check(&recorder)?;
         (recorder, checked)
     };
@@ -145,6 +145,7 @@ pub(super) fn start(
         control,
         started: Instant::now(),
         switches_made: 0,
+        latecomers: None,
         ending: None,
         notices,
         recorder,

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #define INLINE static inline __attribute__((always_inline))
+/* QEMU crawls through a page that has a breakpoint. */
+#define ON_ITS_OWN_PAGE __attribute__((noipa, aligned(16384)))
 
 /*
  * The hardware knows a workload by this value in the register of a system call's sixth argument,

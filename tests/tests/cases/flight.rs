@@ -81,10 +81,12 @@ fn files_of(guest: &mut Guest, report: &Value) -> Vec<Recording> {
 pub fn one_slow_request_among_10000_gives_one_snapshot(guest: &mut Guest, event: &str) {
     let record = "RECORD --snapshot-on handle --slower-than 20ms";
     let (report, output) = report_of(guest, event, &format!("{record} -- server 10000 7001 30"));
-    output.says(&["1 snapshot", "for \"handle\", in thread"]);
+    let output = output.says(&["1 snapshot", "for \"handle\", in thread"]);
     let (snapshot, file) = only_snapshot(guest, &report, "slow_call");
     let took = snapshot["took_ns"].as_u64().unwrap();
-    assert!((30_000_000..70_000_000).contains(&took), "{snapshot}");
+    // The call holds the slow path, and beside it at most one turn of the other thread's.
+    let own: u64 = output.stdout.trim().parse().unwrap();
+    assert!((own..own + 5_000_000).contains(&took), "{own} {snapshot}");
     assert!(
         report["untimed_calls"] == 0 && report["skipped_triggers"] == 0,
         "{report:#}"
@@ -230,7 +232,11 @@ pub fn a_container_has_deaths_or_a_refusal(guest: &mut Guest, event: &str, is_ne
 pub fn a_thousand_triggers_leave_three_files(guest: &mut Guest, event: &str) {
     let script =
         "RECORD --snapshot-on rare --snapshot-interval 0 --switch-max-files 3 -- errand 1000 50";
+    // A stack or a buffer that happens to be aligned would add 2 MiB to one reading.
+    let huge_pages = |when| format!("echo {when} >/sys/kernel/mm/transparent_hugepage/enabled");
+    guest.root(&huge_pages("never")).ok();
     let (report, output) = report_of(guest, event, script);
+    guest.root(&huge_pages("always")).ok();
     assert!(
         report["snapshots"] == 1000 && report["files_written"] == 1000,
         "{}",
@@ -335,6 +341,89 @@ pub fn a_snapshots_binaries_outlive_a_rebuild(guest: &mut Guest, event: &str) {
     // The guest's own perf, with no flag.
     let shown = guest.user("perf script --itrace=b -F ip,sym").ok().stdout;
     assert!(shown.contains("beforehand"));
+}
+
+pub fn a_series_and_its_cache_leave_alone_what_is_not_theirs(guest: &mut Guest, event: &str) {
+    let flags = "--snapshot-on rare --snapshot-interval 0 --switch-max-files 2";
+    for intrusion in ["cp mine perf.data", "ln -s mine perf.data"] {
+        let work = format!("errand 2 50; sleep 1; echo mine >mine; {intrusion}; errand 5 50");
+        let (report, _) = report_of(guest, event, &format!("RECORD {flags} -- sh -c '{work}'"));
+        assert!(
+            report["files_written"] == 7 && report["failure"].is_null(),
+            "{report:#}"
+        );
+        let left = guest.root("cat perf.data mine; rm perf.data").ok();
+        assert_eq!(left.stdout, "mine\nmine\n");
+        assert_eq!(files_of(guest, &report).len(), 2);
+    }
+
+    // Under another path, and then with fewer symbols.
+    let copies = "find .debug -name elf -path '*/app*' | xargs wc -c";
+    let run = |app| format!("RECORD {flags} -- ./{app} 1 50");
+    guest
+        .user("rm -r .debug; cp /bin/errand app2; cat app2 /bin/crash >app; chmod +x app")
+        .ok();
+    report_of(guest, event, &run("app"));
+    let first = guest.root(copies).ok().stdout;
+    report_of(
+        guest,
+        event,
+        &format!("{}; mv app2 app; {}", run("app2"), run("app")),
+    );
+    assert_eq!(guest.root(copies).ok().stdout, first);
+
+    guest.user("mkdir theirs").ok();
+    let script = format!("HOME=/case/theirs aux-linux record {event} {flags} -- errand 1 50");
+    guest.root(&script).ok().says(&["no ~/.debug of their own"]);
+    guest.root("rmdir theirs").ok();
+}
+
+pub fn each_file_tells_of_an_untraced_process_while_it_lives(guest: &mut Guest, event: &str) {
+    guest
+        .root("cp /bin/spin privileged; chmod u+s privileged")
+        .ok();
+    let switch = "spin 5; kill -USR2 $PPID; sleep 0.3";
+    let work = format!(
+        "./privileged 99000 & sleep 0.5; {switch}; {switch}; kill $!; wait; {switch}; spin 5"
+    );
+    let (report, _) = report_of(
+        guest,
+        event,
+        &format!("RECORD --switch-output -- sh -c '{work}'"),
+    );
+    let is_whole = |file: &Recording| {
+        let inspected = host::aux_linux()
+            .args(["inspect", "--strict"])
+            .arg(file.path())
+            .output();
+        inspected.unwrap().status.success()
+    };
+    let verdicts = Vec::from_iter(files_of(guest, &report).iter().map(is_whole));
+    assert_eq!(verdicts, [false, false, false, true]);
+}
+
+/// Twelve runs of a service that crashes, with the manual's own lines.
+pub fn the_manuals_unit_keeps_a_crash_loop_bounded(guest: &mut Guest) {
+    let manual = include_str!("../../../docs/flight-recorder.md");
+    let value = |key| {
+        manual
+            .lines()
+            .find_map(|line| line.strip_prefix(key))
+            .unwrap()
+    };
+    let start = (value("ExecStart=").replace("/usr/local/bin/app", "crash 5"))
+        .replace("/usr/local/bin/", "");
+    let before = value("ExecStartPre=");
+    guest
+        .user(&format!(
+            "for run in $(seq 12); do {before} || exit 1; {start}; [ $? = 139 ] || exit 1; done"
+        ))
+        .ok();
+    let files = guest.root("ls perf.data*").ok().stdout;
+    assert_eq!(files.lines().count(), 11, "{files}");
+    guest
+        .recording(files.lines().last().unwrap())
+        .assert_shows(&["doomed"]);
 }
 
 /// As root, and before the oracle.

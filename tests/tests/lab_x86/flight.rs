@@ -89,3 +89,27 @@ fn a_container_has_deaths_or_a_refusal() {
     flight::a_container_has_deaths_or_a_refusal(&mut COUNTED.guest(""), PT, false);
     flight::a_container_has_deaths_or_a_refusal(&mut NEW_COUNTED.guest(""), PT, true);
 }
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn a_series_and_its_cache_leave_alone_what_is_not_theirs() {
+    on(
+        &[COUNTED],
+        flight::a_series_and_its_cache_leave_alone_what_is_not_theirs,
+    );
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn the_manuals_unit_keeps_a_crash_loop_bounded() {
+    flight::the_manuals_unit_keeps_a_crash_loop_bounded(&mut COUNTED.guest(""));
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn each_file_tells_of_an_untraced_process_while_it_lives() {
+    on(
+        &[COUNTED],
+        flight::each_file_tells_of_an_untraced_process_while_it_lives,
+    );
+}

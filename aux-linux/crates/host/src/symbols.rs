@@ -15,6 +15,8 @@ pub struct Symbol {
     /// 0 where it is not known.
     pub size: u64,
     global: bool,
+    /// Its code only chooses the real function, once, as for `memcpy`.
+    pub is_indirect: bool,
 }
 
 /// The symbols that have one name, by their start.
@@ -77,6 +79,7 @@ fn in_elf<Elf: FileHeader<Endian = Endianness>>(
                         start,
                         size,
                         global,
+                        is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
                     },
                 );
             }
@@ -97,6 +100,7 @@ pub fn in_kernel(name: &str) -> Namesakes {
                     start,
                     size,
                     global,
+                    is_indirect: false,
                 },
             );
         }

@@ -104,17 +104,17 @@ impl Store {
         gives_up: GivesUp,
     ) -> Result<Self> {
         let seeker = (settings.build_ids).then(|| Arc::new(Seeker::start(&settings)));
-        let is_name_free = Arc::new(AtomicBool::new(true));
-        Self::open(settings, description, clock, gives_up, seeker, is_name_free)
+        Self::open(settings, description, clock, gives_up, seeker, None)
     }
 
+    /// A later file of a series is told when its name is free, and displaces nothing.
     fn open(
         settings: Settings,
         description: Description,
         clock: fn() -> u64,
         gives_up: GivesUp,
         seeker: Option<Arc<Seeker>>,
-        is_name_free: Arc<AtomicBool>,
+        is_name_free: Option<Arc<AtomicBool>>,
     ) -> Result<Self> {
         let staging_bytes = settings.checked_staging()?;
         // At least the largest record.
@@ -143,11 +143,20 @@ impl Store {
         }
 
         let write_failed = format_args!("write to {:?}", settings.output);
-        let stream = Stream::open(&settings.output)?;
+        let is_first = is_name_free.is_none();
+        let stream = is_first
+            .then(|| Stream::open(&settings.output))
+            .transpose()?
+            .flatten();
         let (output, file, start) = match &stream {
             Some(stream) => (None, stream.file.try_clone(), pipe_start),
             None => {
-                let output = Output::create(&settings.output)?;
+                let create = if is_first {
+                    Output::create
+                } else {
+                    Output::beside
+                };
+                let output = create(&settings.output)?;
                 let file = output.file();
                 (Some(output), file, file_start)
             }
@@ -173,7 +182,7 @@ impl Store {
             output,
             fixed_features,
             sync: settings.sync,
-            is_name_free,
+            is_name_free: is_name_free.unwrap_or_else(|| Arc::new(AtomicBool::new(true))),
             failure: None,
             deleter: None,
         };
@@ -238,7 +247,11 @@ impl Store {
             Some(output) if settings.keep_if_empty => (output.finish_empty(), None),
             _ => (Kept::default(), None),
         };
-        notes.extend(kept.note);
+        // A name that is about to change needs no explaining.
+        notes.extend(
+            kept.note
+                .filter(|_| !settings.stamped || kept.path.is_none()),
+        );
         let file_bytes = *finished.as_ref().unwrap_or(&catalog.boundary);
         let written = writer.failure.map_or(finished.map(drop), Err);
         let write_failure = written

@@ -61,7 +61,8 @@ impl Call {
     }
 
     fn slow(&self, tid: u32, now: u64, has_returned: bool) -> Slow {
-        let (function, took) = (self.function, now.saturating_sub(self.entered));
+        let took = self.is_open().then(|| now.saturating_sub(self.entered));
+        let function = self.function;
         Slow {
             function,
             tid,
@@ -75,7 +76,8 @@ impl Call {
 pub(crate) struct Slow {
     pub function: usize,
     pub tid: u32,
-    pub took: u64,
+    /// `None` if it may have returned unseen, and the thread come to its site another way.
+    pub took: Option<u64>,
     pub has_returned: bool,
 }
 
@@ -156,8 +158,12 @@ impl Calls {
     /// The thread has ended, or we stop watching it.
     pub fn end_thread(&mut self, tid: u32, time: u64) -> Option<Slow> {
         let slow = self.stuck_in(tid, time, self.limit);
-        self.unwind(tid, time, |_| true);
-        self.threads.remove(&tid);
+        let calls = self.threads.remove(&tid).unwrap_or_default();
+        // One whose site was watched too late has returned unseen, or never.
+        self.untimed += calls
+            .iter()
+            .filter(|call| call.age(time) > self.limit)
+            .count() as u64;
         slow
     }
 
@@ -262,7 +268,7 @@ mod tests {
     }
 
     fn took(slow: Option<Slow>) -> Option<u64> {
-        slow.map(|slow| slow.took)
+        slow?.took
     }
 
     #[test]
@@ -274,7 +280,7 @@ mod tests {
         let slow = Slow {
             function: 0,
             tid: 7,
-            took: 200,
+            took: Some(200),
             has_returned: true,
         };
         assert_eq!(calls.leave(7, 1, 900, 210), Some(slow));
@@ -332,7 +338,8 @@ mod tests {
         calls.watched(1, 3, 20, false);
         calls.enter(9, 0, (4, 900), 30);
         assert_eq!(calls.wanted(40), None);
-        assert_eq!(took(calls.leave(8, 3, 900, 302)), Some(300));
+        let unsure = calls.leave(8, 3, 900, 302);
+        assert_eq!(unsure.map(|slow| slow.took), Some(None));
         // Its site went unwatched for longer than the limit, so nobody knows.
         calls.watched(1, 4, 310, false);
         calls.enter(9, 0, (4, 900), 400);
@@ -340,7 +347,7 @@ mod tests {
     }
 
     #[test]
-    fn a_first_call_that_may_have_returned_unseen_is_not_called_stuck() {
+    fn a_first_call_that_may_have_returned_unseen_is_counted_and_not_called_stuck() {
         for were_held in [false, true] {
             let mut calls = Calls::new(LIMIT, 1);
             calls.enter(7, 0, (1, 900), 0);
@@ -348,7 +355,7 @@ mod tests {
             assert_eq!(calls.stuck(2 * LEAST_PATIENCE).len(), were_held.into());
             assert_eq!(
                 (calls.end_thread(7, 3 * LEAST_PATIENCE), calls.untimed),
-                (None, 0)
+                (None, u64::from(!were_held))
             );
         }
     }

@@ -28,6 +28,8 @@ pub(crate) struct Census {
     /// Whether each process is asked how it ended.
     asks_each: bool,
     pub living: BTreeMap<u32, Member>,
+    /// The processes that were there before us. Those that we did not attach to are not traced, whoever their parent is.
+    elders: BTreeSet<i32>,
     /// Oldest first, each with the time of its exit.
     pub departed: VecDeque<(u32, Member, u64)>,
 }
@@ -39,6 +41,8 @@ pub(crate) struct Member {
     pub pidfd: Option<OwnedFd>,
     /// Whether it is known how it ended.
     pub is_judged: bool,
+    /// When we learnt of it.
+    pub since: u64,
 }
 
 impl Census {
@@ -62,6 +66,12 @@ impl Census {
             inherit: scope.inherit,
             asks_each,
             living: BTreeMap::new(),
+            elders: BTreeSet::from_iter(
+                (!scope.is_launched)
+                    .then(procfs::processes)
+                    .into_iter()
+                    .flatten(),
+            ),
             departed: VecDeque::new(),
         };
         let mut seen = BTreeSet::new();
@@ -100,6 +110,7 @@ impl Census {
         let open = |pid| pidfd_open(pid, PidfdFlags::empty()).ok();
         let member = self.living.entry(pid).or_insert_with(|| Member {
             name: inherited.unwrap_or_else(own),
+            since: crate::monotonic(),
             pidfd: Pid::from_raw(pid as i32)
                 .filter(|_| self.asks_each)
                 .and_then(open),
@@ -138,8 +149,10 @@ impl Census {
         let parents = BTreeMap::from_iter(parents);
         let is_ours = |pid: u32| {
             let line = std::iter::successors(Some(pid), |pid| parents.get(pid).copied());
-            line.take(parents.len())
-                .any(|pid| self.living.contains_key(&pid))
+            let is_living = |pid: &u32| self.living.contains_key(pid);
+            let known = (line.take(parents.len()))
+                .find(|pid| is_living(pid) || self.elders.contains(&pid.cast_signed()));
+            known.is_some_and(|pid| is_living(&pid))
         };
         let (mut new, mut gone) = (Vec::new(), Vec::new());
         for (&pid, &parent) in parents

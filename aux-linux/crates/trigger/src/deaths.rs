@@ -15,7 +15,7 @@ use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::census::Census;
+use crate::census::{Census, MOURNING};
 use crate::{Notes, Poller, monotonic};
 
 /// The connector's number for events of processes, as a group, an index and a value.
@@ -27,8 +27,8 @@ const CORE_DUMP: u32 = 0x4000_0000;
 const EXIT: u32 = 0x8000_0000;
 /// How long the kernel gets for the few instructions between two steps of a death.
 const MOMENT: Duration = Duration::from_millis(20);
-/// A process tells of its death once for each thread. In nanoseconds.
-const ECHO: u64 = 600_000_000_000;
+/// A process tells of its death once for each thread, and again after a core dump. In nanoseconds.
+const LONGEST_DUMP: u64 = 600_000_000_000;
 const MOST_REMEMBERED: usize = 1024;
 
 /// A netlink header, and the connector's.
@@ -115,8 +115,8 @@ pub(crate) struct Deaths {
     connector: Option<Connector>,
     /// By process: the first thread to tell of its death, and the signal once that is known.
     heard: BTreeMap<u32, (u32, Option<i32>)>,
-    /// When each was dealt with.
-    known: BTreeMap<u32, u64>,
+    /// When each was dealt with, and for how long it may go on telling.
+    known: BTreeMap<u32, (u64, u64)>,
 }
 
 fn signal_of(status: i32) -> Option<i32> {
@@ -176,9 +176,7 @@ impl Deaths {
             };
             // A core dump comes first, names the thread at fault, and may take long.
             let signal = signal_of(message.status).filter(|_| message.what == EXIT);
-            let is_echo =
-                (self.known.get(&message.pid)).is_some_and(|time| monotonic() - time < ECHO);
-            if (message.what == CORE_DUMP || signal.is_some()) && !is_echo {
+            if message.what == CORE_DUMP || signal.is_some() {
                 let (_, known) = self.heard.entry(message.pid).or_insert((message.tid, None));
                 *known = known.or(signal);
             }
@@ -200,33 +198,41 @@ impl Deaths {
         }
         let mut deaths = Vec::new();
         for pid in Vec::from_iter(self.heard.keys().copied()) {
-            let name = match census.as_deref_mut() {
-                Some(census) => census.member(pid, monotonic()).map(|member| {
+            let now = monotonic();
+            let found = match census.as_deref_mut() {
+                Some(census) => census.member(pid, now).map(|member| {
                     member.is_judged = true;
-                    member.name.clone()
+                    (member.name.clone(), member.since)
                 }),
-                None => Some(
+                None => Some((
                     String::from_utf8_lossy(&procfs::name(pid as i32).unwrap_or_default()).into(),
-                ),
+                    0,
+                )),
             };
-            if let Some(name) = name {
+            // A process that is newer than that death only has the same number.
+            let is_echo = |since| {
+                (self.known.get(&pid))
+                    .is_some_and(|&(told, echo)| since <= told && now - told < echo)
+            };
+            if let Some((name, _)) = found.filter(|(_, since)| !is_echo(*since)) {
+                let is_dumping = self.heard[&pid].1.is_none();
                 let mut death = Snapshot::now(Reason::Death);
                 death.signal = self.await_signal(pid, notes);
                 (death.thread, death.name) = (Some((pid, self.heard[&pid].0)), name);
                 deaths.push(death);
-                self.remember(pid);
+                self.remember(pid, if is_dumping { LONGEST_DUMP } else { MOURNING });
             }
             self.heard.remove(&pid);
         }
         deaths
     }
 
-    fn remember(&mut self, pid: u32) {
+    fn remember(&mut self, pid: u32, echo: u64) {
         if self.known.len() == MOST_REMEMBERED {
             let oldest = self.known.values().copied().min();
-            self.known.retain(|_, time| Some(*time) != oldest);
+            self.known.retain(|_, known| Some(*known) != oldest);
         }
-        self.known.insert(pid, monotonic());
+        self.known.insert(pid, (monotonic(), echo));
     }
 
     /// Word of a core dump comes just before the kernel notes the signal.
@@ -253,7 +259,7 @@ impl Deaths {
             .filter(|(_, member, _)| !member.is_judged)
         {
             member.is_judged = true;
-            if self.connector.is_some() && now - *time > crate::census::MOURNING {
+            if self.connector.is_some() && now - *time > MOURNING {
                 continue;
             }
             // In this order, since the number may be another's as soon as the descriptor knows.

@@ -104,7 +104,13 @@ impl Function {
         let pattern = Pattern::of(&self.name);
         let found = symbols::in_file(file, &|symbol| pattern.matches(symbol)).unwrap_or_default();
         let chosen = (!found.is_empty()).then(|| symbols::choose(&found, &self.name, self.choice));
-        Ok(chosen.transpose()?.map(|symbol| symbol.start))
+        match chosen.transpose()? {
+            Some(symbol) if symbol.is_indirect => Err(format!(
+                "{:?} only chooses among several functions as the file is loaded; name one of those, or a caller",
+                self.name
+            )),
+            chosen => Ok(chosen.map(|symbol| symbol.start)),
+        }
     }
 
     fn may_be_in(&self, path: &Path, stat: &Metadata) -> bool {
@@ -301,6 +307,19 @@ mod tests {
             Function::parse("a::{closure#0}").unwrap().name,
             "a::{closure#0}"
         );
+    }
+
+    #[test]
+    #[cfg(target_env = "gnu")]
+    fn a_function_that_only_chooses_another_is_refused() {
+        let mappings = aux_perfdata::procfs::executable_mappings(std::process::id() as i32);
+        let mut paths = mappings
+            .iter()
+            .map(|(_, path)| String::from_utf8_lossy(path));
+        let libc = paths.find(|path| path.contains("/libc.so")).unwrap();
+        let error = Function::parse(&format!("strlen@{libc}")).err().unwrap();
+        assert!(error.to_string().contains("only chooses"), "{error}");
+        assert!(Function::parse(&format!("abort@{libc}")).is_ok());
     }
 
     #[test]

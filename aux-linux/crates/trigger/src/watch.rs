@@ -146,6 +146,12 @@ impl Watch {
         for (time, news) in std::mem::replace(&mut self.pending, later) {
             self.apply(time, news, notes);
         }
+        let has_function = |wires: &Tripwires| wires.addresses.iter().any(Option::is_some);
+        if self.warden.is_none()
+            && (self.changed.iter()).any(|pid| self.wires.get(pid).is_some_and(has_function))
+        {
+            notes.tell(format!("{SNAPSHOT_ON} could not hold a new process or library while it set its breakpoints, so it may have missed the first calls"));
+        }
         self.arm(notes);
         if let Some((limit, _)) = self.timing {
             self.judge_times(now, limit, is_last);
@@ -158,7 +164,7 @@ impl Watch {
                     Reason::StuckCall
                 };
                 let mut snapshot = self.snapshot(reason, slow.function, (pid, slow.tid), time);
-                snapshot.took = Some(Duration::from_nanos(slow.took));
+                snapshot.took = slow.took.map(Duration::from_nanos);
                 snapshot.late = snapshot.late.filter(|_| slow.has_returned);
                 due.push(snapshot);
             }

@@ -56,6 +56,9 @@ pub(super) fn describe(snapshot: &Snapshot) -> String {
         Reason::Signal => format!("{signal} ended the recording"),
         Reason::Death => format!("process {pid} ({name:?}) died of {signal}"),
         Reason::Call => format!("process {pid} called {name:?}"),
+        Reason::SlowCall if snapshot.took.is_none() => {
+            format!("process {pid} may have been slow in {name:?}")
+        }
         Reason::SlowCall => format!("process {pid} took {took} for {name:?}"),
         Reason::StuckCall => format!("process {pid} had been {took} in {name:?}, with no return"),
         _ => "for a reason that needs a later aux-linux".into(),

@@ -124,6 +124,7 @@ impl HardwareSession {
 
     pub(super) fn switch_if_due(&mut self, now: Instant) -> Result<()> {
         if self.ending.is_none() && self.drain.copier.sink.is_due(now) {
+            self.look_for_latecomers();
             self.drain.settle()?;
             self.waiter.forget(&self.drain.copier.sink);
             self.drain.copier.sink.switch();

@@ -1,10 +1,22 @@
 //! What a [`Recorder`] can be asked with the feature `flight`.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use aux_base::mention::{SLOWER_THAN, SNAPSHOT_ON, SWITCH_OUTPUT, TIMESTAMP_FILENAME};
+use aux_base::mention::{BUNDLE, SLOWER_THAN, SNAPSHOT_ON, SWITCH_OUTPUT, TIMESTAMP_FILENAME};
 
+use crate::record::recording::Notices;
 use crate::{Recorder, Switch};
+
+/// Under `sudo -E` the home is another's. Our folders there would lock them out, and their links would lead us anywhere.
+fn own_cache() -> Option<PathBuf> {
+    let home = std::env::home_dir()?;
+    let cache = home.join(".debug");
+    let us = rustix::process::geteuid().as_raw();
+    let is_ours = |path: &PathBuf| (path.metadata().ok()).map(|file| [us, 0].contains(&file.uid()));
+    (is_ours(&home)? && is_ours(&cache) != Some(false)).then_some(cache)
+}
 
 /// These need the feature `flight`.
 impl Recorder {
@@ -64,15 +76,20 @@ impl Recorder {
     }
 
     /// Fills in what the settings imply.
-    pub(in crate::record) fn with_implied(mut self) -> Self {
+    pub(in crate::record) fn with_implied(mut self, notices: &mut Notices) -> Self {
         if self.has_functions() {
             self.snapshots.get_or_insert_default();
         }
         if self.store.most_files.is_some() {
             self.store.switch.get_or_insert(Switch::Signal);
         }
-        if self.awaits_trigger() && !self.no_cache {
-            self.store.cache = std::env::home_dir().map(|home| home.join(".debug"));
+        if self.awaits_trigger() && !self.no_cache && self.store.bundle.is_none() {
+            self.store.cache = own_cache();
+            if self.store.cache.is_none() {
+                notices.tell(format!(
+                    "this user has no ~/.debug of their own, so snapshots will keep no binaries; set HOME, or give {BUNDLE}"
+                ));
+            }
         }
         self
     }

@@ -61,13 +61,18 @@ impl HardwareSession {
         Ok(summary)
     }
 
-    fn drain_the_rest(&mut self, notes: &mut Vec<String>) -> Result<()> {
-        if let Some(note) =
-            (self.subjects.latecomers(&Sysfs::root())).filter(|_| self.recorder.is_per_cpu())
-        {
+    /// Call it before a file ends.
+    pub(in crate::record) fn look_for_latecomers(&mut self) {
+        let found =
+            (self.subjects.latecomers(&Sysfs::root())).filter(|_| self.recorder.is_per_cpu());
+        if found.is_some() && std::mem::replace(&mut self.latecomers, found).is_none() {
             self.drain.note_unattached();
-            notes.push(note);
         }
+    }
+
+    fn drain_the_rest(&mut self, notes: &mut Vec<String>) -> Result<()> {
+        self.look_for_latecomers();
+        notes.extend(self.latecomers.take());
         let stopped = self.drain.stop();
         // Now, since the output may keep us waiting.
         self.release_hold();

@@ -39,6 +39,8 @@ pub(super) struct HardwareSession {
     pub started: Instant,
     /// How much of the recorder's schedule is done.
     pub switches_made: usize,
+    /// What to say of CPUs that came online too late to be traced.
+    pub latecomers: Option<String>,
     pub ending: Option<Ending>,
     pub notices: Notices,
     pub recorder: Recorder,

@@ -11,18 +11,20 @@ use super::build_id::{self, KERNEL, VDSO};
 use super::mapping::open_regular;
 use aux_perfdata::privacy::create_private_folder;
 
-/// Copies `file`, which had `id` a moment ago, unless an earlier run has.
+/// Copies `file`, which had `id` a moment ago, unless it is there already, under any path. A longer
+/// file with that id has symbols that this one lacks, so it stays.
 pub(super) fn save_file(bundle: &Path, path: &[u8], id: &[u8], mut file: &File) -> io::Result<()> {
     let version =
         |file: &File| (file.metadata()).map(|stat| (stat.len(), stat.mtime(), stat.mtime_nsec()));
-    let earlier = bundle.join(entry(path, &hexadecimal(id))).join("elf");
-    let earlier = open_regular(earlier.as_os_str().as_bytes());
     let is_it = |copy: File| {
         let lens = [&copy, file].map(|file| file.metadata().map(|stat| stat.len()).ok());
-        lens[0] == lens[1] && build_id::of_file(&copy).as_deref() == Some(id)
+        lens[0] >= lens[1] && build_id::of_file(&copy).as_deref() == Some(id)
     };
-    if earlier.is_ok_and(is_it) {
-        return link(bundle, path, &hexadecimal(id));
+    let has_it =
+        |folder: PathBuf| open_regular(folder.join("elf").as_os_str().as_bytes()).is_ok_and(is_it);
+    let name = hexadecimal(id);
+    if has_it(link_of(bundle, &name)) || has_it(bundle.join(entry(path, &name))) {
+        return link(bundle, path, &name);
     }
     save(bundle, path, id, "elf", &mut |mut copy| {
         let before = version(file)?;
@@ -72,13 +74,14 @@ fn entry(path: &[u8], id: &str) -> PathBuf {
     Path::new(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path))).join(id)
 }
 
+fn link_of(bundle: &Path, id: &str) -> PathBuf {
+    bundle.join(".build-id").join(&id[..2]).join(&id[2..])
+}
+
 fn link(bundle: &Path, path: &[u8], id: &str) -> io::Result<()> {
-    let links = bundle.join(".build-id").join(&id[..2]);
-    create_private_folder(&links)?;
-    match symlink(
-        Path::new("../..").join(entry(path, id)),
-        links.join(&id[2..]),
-    ) {
+    let link = link_of(bundle, id);
+    link.parent().map_or(Ok(()), create_private_folder)?;
+    match symlink(Path::new("../..").join(entry(path, id)), link) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         linked => linked,
     }

@@ -56,6 +56,11 @@ impl Output {
             .map_err(|cause| refusal(path, cause))
     }
 
+    /// One that leaves alone whatever is at `path`.
+    pub(crate) fn beside(path: &Path) -> Result<Self> {
+        Self::under(Claim::beside(path)).map_err(|cause| refusal(path, cause))
+    }
+
     fn under(claim: Claim) -> io::Result<Self> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let nameless = rustix::fs::open(claim.folder(), flags, Mode::from(PRIVATE)).map(File::from);

@@ -64,10 +64,13 @@ impl Archive {
             total.discarded.get_or_insert((chunk, 0)).1 += bytes;
         }
         total.failure = total.failure.take().or(stored.failure).or(named);
-        for note in stored.notes {
-            if total.notes.len() < MOST_NOTES && !total.notes.contains(&note) {
-                total.notes.push(note);
-            }
+        stored.notes.into_iter().for_each(|note| self.note(note));
+    }
+
+    fn note(&mut self, note: String) {
+        let notes = &mut self.total.notes;
+        if notes.len() < MOST_NOTES && !notes.contains(&note) {
+            notes.push(note);
         }
     }
 
@@ -89,8 +92,9 @@ impl Archive {
             && let Some((oldest, left)) = self.files.pop_front()
             && self.most_files.is_some()
             && fs::symlink_metadata(&oldest).is_ok_and(|there| is_untouched(&left, &there))
+            && let Err(cause) = fs::remove_file(&oldest)
         {
-            fs::remove_file(&oldest).context(format_args!("delete {oldest:?}"))?;
+            self.note(format!("cannot delete {oldest:?}: {cause}"));
         }
         Ok(())
     }

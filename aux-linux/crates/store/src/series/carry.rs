@@ -12,7 +12,7 @@ use aux_perfdata::mark::Mark;
 use aux_perfdata::sideband::{Sideband, Trailer};
 use aux_perfdata::sink::{Queue, Sink};
 
-use super::tasks::Tasks;
+use super::tasks::{Tasks, has_gone};
 
 /// Sixteen times the longest period between sync packets that any CPU offers.
 const LONGEST_TAIL: usize = 1 << 20;
@@ -36,8 +36,8 @@ pub(super) struct Carry {
     tasks: Tasks,
     /// By CPU, or by thread.
     rings: BTreeMap<u32, Ring>,
-    /// The first gap of each kind that may harm all later trace.
-    lasting_gaps: Vec<(GapKind, Position, Trailer)>,
+    /// The gaps that may harm later trace: the first of each kind, and each untraced process's with its pid.
+    lasting_gaps: Vec<(GapKind, Position, u64, Trailer)>,
 }
 
 type KindAndCpu = (u32, Option<u32>);
@@ -139,13 +139,20 @@ impl Carry {
     pub fn add_finding(&mut self, finding: Finding, trailer: Trailer) {
         if let Finding::Gap(kind @ (GapKind::LostRecords | GapKind::Unattached), at, _) = finding {
             if self.lasting_gaps.iter().all(|(known, ..)| *known != kind) {
-                self.lasting_gaps.push((kind, at, trailer));
+                self.lasting_gaps.push((kind, at, 0, trailer));
             }
+        } else if let Finding::Gap(kind @ GapKind::Detached, at, pid) = finding {
+            self.forget_the_departed();
+            self.lasting_gaps.push((kind, at, pid, trailer));
         } else if !self.shape.snapshots {
             let findings = &mut self.ring(Some(trailer.cpu), trailer.tid).findings;
             findings.drain(..findings.len().saturating_sub(MOST_FINDINGS));
             findings.push_back((finding, trailer));
         }
+    }
+
+    fn forget_the_departed(&mut self) {
+        (self.lasting_gaps).retain(|&(_, _, pid, _)| pid == 0 || !has_gone(pid as u32));
     }
 
     /// Each process with each time at which a ring's records show it running.
@@ -163,6 +170,7 @@ impl Carry {
 
     /// The records that begin a new file, which from now on is owed each ring's tail.
     pub fn preface(&mut self) -> Vec<u8> {
+        self.forget_the_departed();
         let (attr, snapshots) = (&self.attr, self.shape.snapshots);
         for ring in self.rings.values_mut() {
             ring.age(attr, MOST_RECORDS[usize::from(snapshots)]);
@@ -176,8 +184,8 @@ impl Carry {
         all.sort_by_key(|record| record.trailer::<u64>(attr, SampleType::TIME));
         let out = &mut Vec::new();
         all.iter().for_each(|record| out.extend(record.slices()[0]));
-        for &(kind, at, trailer) in &self.lasting_gaps {
-            Mark::Found(Finding::Gap(kind, at, 0)).write(&mut Sideband { out, attr, trailer });
+        for &(kind, at, pid, trailer) in &self.lasting_gaps {
+            Mark::Found(Finding::Gap(kind, at, pid)).write(&mut Sideband { out, attr, trailer });
         }
         std::mem::take(out)
     }

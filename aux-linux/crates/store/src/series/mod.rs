@@ -105,7 +105,7 @@ impl Series {
                         clock,
                         Box::new(|_| false),
                         seeker.clone(),
-                        is_name_free.clone(),
+                        Some(is_name_free.clone()),
                     ),
                 };
                 let _ = opened.send(spare);

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aux_core::record::{Body, Header, Record, kind};
 use aux_core::{Attr, SampleType};
+use aux_perfdata::procfs;
 use aux_perfdata::sideband::MISC_EXEC;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
@@ -38,8 +39,8 @@ struct Entry {
 /// What a record says something about. A later record on the same subject replaces it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {
-    /// By process and address.
-    Mapping(u32, u64),
+    /// By process, start and end. One that a later one covers is replaced too.
+    Mapping(u32, u64, u64),
     /// By process and thread.
     Birth(u32, u32),
     Name(u32, u32),
@@ -50,7 +51,11 @@ enum Subject {
 impl Subject {
     fn of(record: &Record) -> Option<Self> {
         Some(match (record.header().kind, record.body()) {
-            (_, Body::Mmap2(mapping)) => Self::Mapping(mapping.pid, mapping.addr),
+            (_, Body::Mmap2(mapping)) => Self::Mapping(
+                mapping.pid,
+                mapping.addr,
+                mapping.addr.saturating_add(mapping.len),
+            ),
             (_, Body::Fork(task)) => Self::Birth(task.pid, task.tid),
             (_, Body::Comm(comm)) => Self::Name(comm.pid, comm.tid),
             (kind::MMAP, _) => Self::Kernel(kind::MMAP, record.read(HEADER + 8)?),
@@ -62,7 +67,7 @@ impl Subject {
     /// Its process, and the task without which it means nothing.
     fn owner(self) -> Option<(u32, u32)> {
         match self {
-            Self::Mapping(pid, _) => Some((pid, pid)),
+            Self::Mapping(pid, ..) => Some((pid, pid)),
             Self::Birth(pid, tid) | Self::Name(pid, tid) => Some((pid, tid)),
             Self::Kernel(..) => None,
         }
@@ -72,9 +77,31 @@ impl Subject {
 /// By subject, the entry that is true of it.
 type Current = BTreeMap<Subject, usize>;
 
-fn mappings(current: &Current, pid: u32) -> Vec<(Subject, usize)> {
-    let all = current.range(Subject::Mapping(pid, 0)..=Subject::Mapping(pid, u64::MAX));
-    all.map(|(subject, index)| (*subject, *index)).collect()
+const EVERYWHERE: (u64, u64) = (0, u64::MAX);
+
+/// Those of a process that lie wholly between two addresses, oldest first.
+fn mappings(current: &Current, pid: u32, (start, end): (u64, u64)) -> Vec<(Subject, usize)> {
+    let starting = current.range(Subject::Mapping(pid, start, 0)..=Subject::Mapping(pid, end, end));
+    let is_within = |subject: &Subject| matches!(subject, Subject::Mapping(.., own) if *own <= end);
+    let within = starting.filter(|(subject, _)| is_within(subject));
+    let mut within = Vec::from_iter(within.map(|(subject, index)| (*subject, *index)));
+    within.sort_by_key(|(_, index)| *index);
+    within
+}
+
+/// Unmapping leaves no record, so a JIT's mappings pile up. Gives those that `/proc` no longer has.
+fn unmapped(current: &Current, pid: u32) -> impl Iterator<Item = usize> {
+    let all = Some(mappings(current, pid, EVERYWHERE)).filter(|all| all.len() > FEW);
+    let live = all
+        .iter()
+        .flat_map(|_| procfs::executable_mappings(pid.cast_signed()));
+    let live = BTreeMap::from_iter(live.map(|(live, _)| (live.addr, live.addr + live.len)));
+    let is_unmapped = move |subject: &Subject| {
+        matches!(subject, Subject::Mapping(_, start, end)
+            if !live.is_empty() && live.range(..end).next_back().is_none_or(|(_, last)| last <= start))
+    };
+    (all.into_iter().flatten())
+        .filter_map(move |(subject, index)| is_unmapped(&subject).then_some(index))
 }
 
 impl Entry {
@@ -118,6 +145,11 @@ impl Tasks {
             self.replay(entry, &mut current);
         }
         let mut fates = BTreeMap::new();
+        let owners = current.keys().filter_map(|subject| subject.owner());
+        for pid in BTreeSet::from_iter(owners.map(|(pid, _)| pid)) {
+            let latest = self.entries.last().map(|entry| entry.time);
+            unmapped(&current, pid).for_each(|index| self.entries[index].until = latest);
+        }
         for (subject, index) in current {
             let has_gone = |(_, tid)| *fates.entry(tid).or_insert_with(|| has_gone(tid));
             if subject.owner().is_some_and(has_gone) {
@@ -150,7 +182,7 @@ impl Tasks {
                 if !is_flagged {
                     // The child gets copies of its own, since it may outlive its parent's records.
                     inherited.extend(current.get(&Subject::Name(task.ppid, task.ptid)));
-                    let parents = renewed.map(|_| mappings(current, task.ppid));
+                    let parents = renewed.map(|_| mappings(current, task.ppid, EVERYWHERE));
                     inherited.extend(parents.into_iter().flatten().map(|(_, index)| index));
                     let misc = header.misc | MISC_EXEC;
                     let _ = Header { misc, ..header }.write_to_prefix(&mut entry.bytes);
@@ -158,7 +190,13 @@ impl Tasks {
             }
             _ => {}
         }
-        let former = renewed.into_iter().flat_map(|pid| mappings(current, pid));
+        let covered = match subject {
+            Some(Subject::Mapping(pid, start, end)) => Some((pid, (start, end))),
+            _ => renewed.map(|pid| (pid, EVERYWHERE)),
+        };
+        let former = covered
+            .into_iter()
+            .flat_map(|(pid, range)| mappings(current, pid, range));
         for subject in Vec::from_iter(former.map(|(subject, _)| subject))
             .into_iter()
             .chain(subject)
@@ -214,7 +252,7 @@ impl Tasks {
 }
 
 /// Not by the records of exits, which a snapshot's history may have dropped.
-fn has_gone(tid: u32) -> bool {
+pub(super) fn has_gone(tid: u32) -> bool {
     Pid::from_raw(tid.cast_signed().max(0))
         .is_none_or(|tid| test_kill_process(tid) == Err(Errno::SRCH))
 }
@@ -249,9 +287,14 @@ mod tests {
         }
 
         fn map(&mut self, time: u64, pid: u32, addr: u64) {
+            self.map_range(time, pid, addr, 1);
+        }
+
+        fn map_range(&mut self, time: u64, pid: u32, addr: u64, len: u64) {
             let mapping = Mmap2 {
                 pid,
                 addr,
+                len,
                 ..Mmap2::default()
             };
             self.at(time, |out| out.user_mapping(&mapping, b"/a"));
@@ -286,6 +329,24 @@ mod tests {
         assert_eq!(log.settled(&[]), [(pid, 0x2000)]);
         let is_named = |record: Record| record.slices()[0][16..].starts_with(b"parent\0");
         assert!(log.0.records().any(is_named));
+    }
+
+    #[test]
+    fn a_mapping_goes_only_when_another_covers_all_of_it() {
+        let (mut log, pid) = (Log::new(), std::process::id());
+        for (time, (addr, len)) in (1..).zip([(10, 9), (10, 1), (31, 2), (38, 4), (30, 10)]) {
+            log.map_range(time, pid, addr, len);
+        }
+        assert_eq!(log.settled(&[]), [10, 10, 38, 30].map(|addr| (pid, addr)));
+    }
+
+    #[test]
+    fn mappings_that_come_and_go_at_new_addresses_do_not_pile_up() {
+        let (mut log, pid) = (Log::new(), std::process::id());
+        let real = has_gone as *const () as u64;
+        log.map(1, pid, real);
+        (1..=FEW as u64).for_each(|addr| log.map(2, pid, addr));
+        assert_eq!(log.settled(&[]), [(pid, real)]);
     }
 
     #[test]
