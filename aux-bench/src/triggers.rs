@@ -83,9 +83,11 @@ fn probes(address: u64) -> std::io::Result<[Counter; 2]> {
         .unwrap();
     let path = CString::new(std::env::current_exe()?.as_os_str().as_bytes())?;
     let probe = |on_return: bool| {
-        let mut builder = Builder::new(Dynamic::builder("uprobe")?.build()?);
+        let mut event = Dynamic::builder("uprobe")?;
+        event.field("retprobe", on_return.into())?;
+        event.field("ref_ctr_offset", 0)?;
+        let mut builder = Builder::new(event.build()?);
         let attr = builder.attrs_mut();
-        attr.config = on_return.into();
         attr.config1 = path.as_ptr() as u64;
         attr.config2 = address - mapping.addr + mapping.pgoff;
         builder.build()

@@ -262,22 +262,32 @@ fn a_closed_output_keeps_the_status() {
 
 #[test]
 fn a_recording_in_each_released_format_opens_whole() {
-    for (file, trace_bytes, gaps) in [
+    for (file, trace_bytes, gaps, snapshots) in [
         (
             &include_bytes!("../../../tests/fixtures/format-1.data")[..],
             13_800,
+            &[][..],
             &[][..],
         ),
         (
             include_bytes!("../../../tests/fixtures/format-2.data"),
             4992,
             &["pause"],
+            &[],
+        ),
+        (
+            include_bytes!("../../../tests/fixtures/format-2-snapshots.data"),
+            1520,
+            &[],
+            &["rare"],
         ),
     ] {
         let folder = folder_with(file);
         let report = folder.json("inspect --strict in");
         assert_eq!(report["trace_bytes"], trace_bytes);
         assert_eq!(kinds(&report, "gaps"), gaps);
+        let listed = report["snapshot_list"].as_array().unwrap().iter();
+        assert_eq!(Vec::from_iter(listed.map(|it| &it["name"])), snapshots);
         folder.text("extract in -o out");
         let (extracted, stored) = (
             folder.read("out/cpu0.bin"),

@@ -44,9 +44,11 @@ fn only_snapshot(guest: &mut Guest, report: &Value, reason: &str) -> (Value, Rec
 /// The functions in which each perf shows a thread, in order and without repeats.
 fn paths(file: &Recording, tid: &Value) -> [Vec<String>; 2] {
     Perf::ALL.map(|perf| {
-        let (samples, errors) = file.decode(perf);
-        assert_eq!(errors, [""; 0], "{perf:?}");
-        let its = samples.into_iter().filter(|sample| *tid == sample.tid);
+        assert_eq!(file.decode(perf).1, [""; 0], "{perf:?}");
+        let its = file
+            .block_starts(perf)
+            .into_iter()
+            .filter(|sample| *tid == sample.tid);
         let mut path = Vec::from_iter(its.map(|sample| sample.symbol));
         path.dedup();
         path
@@ -301,13 +303,12 @@ pub fn a_stream_loses_nothing_across_switches(guest: &mut Guest, event: &str) {
             );
             let samples = file.assert_shows(&[]);
             let stored = file.serials().blocks;
-            // Each block is a sample, so perf has passed over none in search of a start.
-            assert!(
-                samples.len() + 2 >= stored.len(),
-                "{} of {}",
-                samples.len(),
-                stored.len()
-            );
+            // So perf has passed over none in search of a start. It also meets the beginning of
+            // a block that a TRBE's interrupt cut.
+            let (met, records) = (file.blocks_in_sync(), file.aux_records.iter());
+            let cut = records.filter(|record| record.collided()).count();
+            let expected = stored.len()..=stored.len() + cut;
+            assert!(expected.contains(&met), "{met} {expected:?}");
             blocks.extend(stored.iter().map(|block| (block.cpu, block.serial)));
             assert!(samples.iter().all(|sample| !sample.comm.starts_with(':')));
             functions.extend(samples.into_iter().map(|sample| sample.symbol));
@@ -352,7 +353,7 @@ pub fn a_series_and_its_cache_leave_alone_what_is_not_theirs(guest: &mut Guest, 
             report["files_written"] == 7 && report["failure"].is_null(),
             "{report:#}"
         );
-        let left = guest.root("cat perf.data mine; rm perf.data").ok();
+        let left = guest.user("cat perf.data mine; rm perf.data").ok();
         assert_eq!(left.stdout, "mine\nmine\n");
         assert_eq!(files_of(guest, &report).len(), 2);
     }

@@ -139,6 +139,9 @@ impl Calls {
         while let Some(call) = calls.pop_if(|call| (call.site, call.frame) == (site, pointer)) {
             slow = slow.or((call.age(time) > self.limit).then(|| call.slow(tid, time, true)));
         }
+        // A caller whose time is sure holds this call too.
+        let is_timed = |caller: &Call| caller.is_open() && caller.counted_from.is_some();
+        slow.take_if(|slow| slow.took.is_none() && calls.iter().any(is_timed));
         // Its callers are slow through it, and get a snapshot only if they go on to be slow again.
         for caller in calls.iter_mut().filter(|_| slow.is_some()) {
             caller.counted_from = caller.counted_from.and(Some(time));
@@ -344,6 +347,17 @@ mod tests {
         calls.watched(1, 4, 310, false);
         calls.enter(9, 0, (4, 900), 400);
         assert_eq!(calls.untimed, 1);
+    }
+
+    #[test]
+    fn a_first_call_from_within_a_timed_one_leaves_the_snapshot_to_that() {
+        let mut calls = Calls::new(LIMIT, 2);
+        calls.watched(0, 1, 0, false);
+        calls.enter(7, 0, (1, 900), 10);
+        calls.enter(7, 0, (2, 800), 11);
+        calls.watched(1, 2, 20, false);
+        assert_eq!(calls.leave(7, 2, 800, 309), None);
+        assert_eq!(took(calls.leave(7, 1, 900, 310)), Some(300));
     }
 
     #[test]

@@ -162,6 +162,36 @@ impl Recording {
         (samples, errors)
     }
 
+    /// Where each block of PT or CoreSight says that its task was. A decoder then runs on to the
+    /// next branch, which for CoreSight it shows only once another block has come.
+    #[track_caller]
+    pub fn block_starts(&self, perf: Perf) -> Vec<Sample> {
+        let text = self
+            .run_perf(perf, "script --itrace=b -F comm,tid,ip,addr,sym")
+            .ok()
+            .stdout;
+        let start = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+            [comm, tid, "0", _, "=>", _, symbol] => Some(Sample {
+                comm: comm.into(),
+                tid: tid.parse().ok()?,
+                symbol: symbol.into(),
+            }),
+            _ => None,
+        };
+        text.lines().filter_map(start).collect()
+    }
+
+    /// How many blocks the newest perf meets after it has synchronised. CoreSight's samples will not
+    /// do: perf leaves out some at the start of a file, and repeats some later.
+    #[track_caller]
+    pub fn blocks_in_sync(&self) -> usize {
+        if self.format() == Format::Pt {
+            return self.block_starts(Perf::Newest).len();
+        }
+        let dump = self.run_perf(Perf::Newest, "report -D").ok().stdout;
+        dump.matches("I_ADDR_CTXT_L_64IS0").count()
+    }
+
     /// Asserts that both perfs find each of `functions` and no error, and returns what the old one found.
     #[track_caller]
     pub fn assert_shows(&self, functions: &[&str]) -> Vec<Sample> {
