@@ -74,6 +74,14 @@ impl Machine {
         })
     }
 
+    /// The rings of `step//`, which are ordinary memory.
+    #[cfg(all(feature = "step", target_arch = "x86_64"))]
+    pub(crate) fn plan_in_memory(sizes: super::RingSizes, overwrite: bool) -> Result<super::Plan> {
+        let mut machine = Self::current()?;
+        machine.memlock = Memlock::Lifted("the rings are ordinary memory");
+        machine.draft(aux_core::Driver::IntelPt, 1, sizes, overwrite)
+    }
+
     /// How much memory its rings may lock.
     pub fn budget(&self) -> Budget {
         let budget = Budget::new(self.page, self.cpus, self.mlock_kb).pinned(self.pinned_bytes);

@@ -120,6 +120,11 @@ pub(crate) fn configure(sysfs: &Sysfs, event: Option<&str>, scope: Scope) -> Res
         }
         (None, None) => return Err(no_trace_pmu(sysfs, None)),
     };
+    if spec.pmu == "step" {
+        let message =
+            "step// needs x86-64 and the cargo feature `step`, and is for a recording or a tracer";
+        return Err(Error::new(crate::ErrorKind::Unsupported, message));
+    }
     if let Some(period) = scope.period {
         spec.terms.insert(0, ("period".into(), period));
     }

@@ -64,7 +64,7 @@ fn cause(
     {
         return Some((cause.into(), true));
     }
-    let snapshots = summary.hardware().and_then(|hardware| hardware.snapshots);
+    let snapshots = summary.snapshots_taken();
     let ran_traced = recorder.traces_from_exec() && summary.ending() == Ending::Finished;
     // A snapshot holds only the newest trace, and PT's clock packets may have displaced the rest.
     let was_due = ran_traced && !(snapshots.is_some() && summary.chunks() > 0);

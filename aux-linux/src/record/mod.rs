@@ -4,6 +4,7 @@ mod capturing;
 mod emptiness;
 #[cfg(feature = "flight")]
 mod flight;
+mod orders;
 mod recorder;
 mod recording;
 mod session;
@@ -11,6 +12,7 @@ mod setup;
 #[cfg(all(feature = "step", target_arch = "x86_64"))]
 mod step;
 mod summary;
+mod tally;
 mod waiter;
 
 pub use capturing::{Capture, Origin, Sink};

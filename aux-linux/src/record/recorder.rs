@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use aux_store::{Io, Settings};
 
-use super::{Capture, Recording, Sink, Summary};
+use super::{Capture, Command, Recording, Sink, Summary};
 use crate::capture::Target;
 use crate::plan::RingSizes;
 use crate::{Notice, Result};
@@ -44,7 +44,7 @@ pub struct Recorder {
     pub(super) listener: Option<fn(&Notice)>,
 }
 
-/// When to save the newest trace, beside [on command](super::Command::Snapshot).
+/// When to save the newest trace, beside [on command](Command::Snapshot).
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Snapshots {
@@ -260,6 +260,14 @@ impl Recorder {
         return !self.wishes.functions.is_empty();
         #[cfg(not(feature = "flight"))]
         false
+    }
+
+    pub(super) fn on_sigusr2(&self) -> Command {
+        #[cfg(feature = "flight")]
+        if self.store.switch == Some(crate::Switch::Signal) && self.snapshots.is_none() {
+            return Command::SwitchOutput;
+        }
+        Command::Snapshot
     }
 
     /// Whether it is as well if no snapshot comes.

@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use aux_base::event::EventSpec;
+use aux_base::mention::SNAPSHOTS;
 use aux_command::Caught;
+use aux_core::Driver;
 use aux_drain::Copier;
 use aux_perfdata::description::Description;
 use aux_perfdata::sink::Sink;
@@ -17,7 +19,6 @@ use aux_store::{Settings, output};
 
 use super::{Recorder, Summary, setup};
 use crate::{Error, Notice, Result};
-use aux_sys::cpu::timestamp_counter;
 
 /// A recording in progress, from [`Recorder::start`].
 ///
@@ -116,17 +117,41 @@ impl Notices {
             None => self.kept.push(notice),
         }
     }
+
+    pub fn lack_snapshots(&mut self) {
+        self.tell(format!("a snapshot needs {SNAPSHOTS}, so none was taken"));
+    }
 }
 
 /// Opens the output. The result must be dropped before `signals`.
 pub(super) fn open_output(
-    settings: Settings,
+    recorder: &Recorder,
     description: Description,
+    #[cfg_attr(not(feature = "flight"), expect(unused_variables))] driver: Driver,
+    clock: fn() -> u64,
     signals: &Caught,
 ) -> Result<Copier<Store>> {
     let endings = signals.endings.clone();
     let gives_up = Box::new(move |waited| endings.ends_wait(waited));
-    let store = Store::create(settings, description, timestamp_counter, gives_up)?;
+    let settings = Settings {
+        favour_writer: recorder.priority != Some(0),
+        keep_if_empty: !recorder.awaits_trigger(),
+        ..recorder.store.clone()
+    };
+    let store = Store::create(settings, description, clock, gives_up)?;
+    #[cfg(feature = "flight")]
+    let store = {
+        let (per_cpu, snapshots) = (recorder.is_per_cpu(), recorder.snapshots.is_some());
+        store.begin(
+            aux_store::Shape {
+                driver,
+                per_cpu,
+                snapshots,
+            },
+            clock,
+            Instant::now(),
+        )?
+    };
     Ok(Copier::new(store, Instant::now))
 }
 
@@ -135,6 +160,8 @@ impl Recording {
         // Now, while Ctrl-C can still end the wait.
         let _fifo = output::await_reader(&recorder.store.output);
         let notices = Notices::new(&recorder);
+        #[cfg(feature = "flight")]
+        let (recorder, notices) = recorder.with_implied(notices);
         let session: Box<dyn Session> = match recorder
             .event
             .as_deref()
@@ -143,13 +170,7 @@ impl Recording {
         {
             #[cfg(all(feature = "step", target_arch = "x86_64"))]
             Some(spec) if spec.pmu == "step" => {
-                Box::new(super::step::start(spec, &recorder, command, notices)?)
-            }
-            #[cfg(not(all(feature = "step", target_arch = "x86_64")))]
-            Some(spec) if spec.pmu == "step" => {
-                let message =
-                    "this build has no step//, which needs x86-64 and the cargo feature `step`";
-                return Err(Error::new(crate::ErrorKind::Unsupported, message));
+                Box::new(super::step::start(spec, recorder, command, notices)?)
             }
             _ => Box::new(setup::start(recorder, command, notices)?),
         };

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use aux_base::Bytes;
 use aux_base::mention::*;
-use aux_command::{Caught, Child, Control, Group};
+use aux_command::{Caught, Child, Group};
 use aux_core::AttrFlags;
 use aux_drain::{Drain, Events, FlushSchedule, Hold, Snapshotter, Source};
 use aux_perfdata::description::Description;
@@ -13,13 +13,14 @@ use aux_perfdata::header::Circumstances;
 use aux_perfdata::procfs;
 use aux_perfdata::sideband::{Sideband, Trailer};
 use aux_perfdata::sink::Sink;
-use aux_store::Settings;
 use aux_store::output::is_standard_output;
 
 #[cfg(feature = "flight")]
 use super::flight;
+use super::orders::Orders;
 use super::recording::{Notices, open_output};
 use super::session::{HardwareSession, THREADS_CAN_LOSE};
+use super::tally::Tally;
 use super::waiter::Waiter;
 use super::{Recorder, Snapshots};
 use crate::capture::{Manner, OpenEvents, Request, Subjects, Target, kernel_can_hold, templates};
@@ -27,6 +28,7 @@ use crate::plan::{Machine, Plan, RingSizes};
 use crate::pmu::{self, Configured, Scope, Switches, filter};
 use crate::{Error, ErrorKind, Result, Setting};
 use aux_host::{Gauge, Priority, Sysfs};
+use aux_sys::cpu::timestamp_counter;
 
 /// A request that has been checked and planned.
 pub(super) struct Prepared {
@@ -77,14 +79,10 @@ pub(super) fn start(
     mut notices: Notices,
 ) -> Result<HardwareSession> {
     #[cfg(feature = "flight")]
-    let (recorder, checked) = {
-        let recorder = recorder.with_implied(&mut notices);
-        let checked = flight::check(&recorder)?;
-        (recorder, checked)
-    };
+    let checked = flight::refuse_conflicts(&recorder).and_then(|()| recorder.wishes.check())?;
     let mut prepared = prepare(&recorder, !command.is_empty(), &mut notices)?;
     let signals = Caught::catch(recorder.owns_process, recorder.lossless)?;
-    let control = recorder.control.as_deref().map(Control::open).transpose()?;
+    let orders = Orders::open(&recorder)?;
     let piped = is_standard_output(&recorder.store.output);
     let fork = || {
         Child::fork(
@@ -112,20 +110,16 @@ pub(super) fn start(
     } = prepared;
     require_time_conversion(&configured, &capture)?;
 
-    let settings = Settings {
-        favour_writer: recorder.priority != Some(0),
-        keep_if_empty: !recorder.awaits_trigger(),
-        ..recorder.store.clone()
-    };
+    let description = description(&configured, &capture, &subjects);
     let copier = open_output(
-        settings,
-        description(&configured, &capture, &subjects),
+        &recorder,
+        description,
+        configured.driver,
+        timestamp_counter,
         &signals,
     )?;
     let readers = capture.readers();
     let mut drain = Drain::new(capture, readers, copier, snapshotter);
-    #[cfg(feature = "flight")]
-    flight::begin_series(&mut drain.copier.sink, &drain.source.request)?;
     describe_running(&recorder, &subjects, &mut drain, &mut notices)?;
     #[cfg(feature = "flight")]
     let triggers = flight::open_triggers((checked, warden), &recorder, &subjects)?;
@@ -138,13 +132,11 @@ pub(super) fn start(
         #[cfg(feature = "flight")]
         triggers,
         drain,
-        tally: Default::default(),
+        tally: Tally::for_recorder(&recorder),
         flushing,
         holding,
         child,
-        control,
-        started: Instant::now(),
-        switches_made: 0,
+        orders,
         latecomers: None,
         ending: None,
         notices,
@@ -159,7 +151,7 @@ pub(super) fn start(
     Ok(session)
 }
 
-fn refuse_conflicts(recorder: &Recorder, has_command: bool) -> Result<()> {
+pub(super) fn refuse_conflicts(recorder: &Recorder, has_command: bool) -> Result<()> {
     let launched = recorder.target == Target::Command;
     let conflict = if launched && !has_command {
         "there is no command to trace".into()

@@ -7,78 +7,153 @@ use std::time::Instant;
 use aux_base::event::EventSpec;
 use aux_base::mention::*;
 use aux_command::{Caught, Child};
-use aux_core::{Attr, AttrFlags, Driver};
+use aux_core::Driver;
 use aux_drain::Copier;
+use aux_perfdata::sink::Sink;
+use aux_step::{Filters, Keep, Plan};
 use aux_store::output::is_standard_output;
 
+use super::orders::Orders;
 use super::recording::{Notices, Session, Store, open_output};
+use super::tally::Tally;
 use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
-use crate::plan::{Machine, Memlock};
-use crate::{Error, Result};
-use aux_host::Sysfs;
-use aux_sys::cpu::timestamp_counter;
+use crate::plan::Machine;
+use crate::{Error, Reason, Result, Snapshot};
 
 pub(super) struct StepSession {
-    copier: Copier<Store>,
     stepper: aux_step::Session,
+    copier: Copier<Store>,
     waiter: Waiter,
+    orders: Orders,
+    ending: Option<Ending>,
+    tally: Tally,
     event: String,
     notices: Notices,
+    recorder: Recorder,
     /// Dropped last.
     signals: Caught,
 }
 
 pub(super) fn start(
     spec: EventSpec,
-    recorder: &Recorder,
+    mut recorder: Recorder,
     command: &[OsString],
     notices: Notices,
 ) -> Result<StepSession> {
-    check(&spec, recorder, !command.is_empty())?;
-    let memlock = Memlock::Lifted("the rings are ordinary memory");
-    let machine = Machine {
-        memlock,
-        ..Machine::current()?
+    aux_step::check_event(&spec)?;
+    check(&recorder, !command.is_empty())?;
+    // There is one ring, whatever the threads.
+    recorder.no_inherit |= std::mem::take(&mut recorder.per_thread);
+    let rings = Machine::plan_in_memory(recorder.sizes, recorder.snapshots.is_some())?;
+    let (data, aux) = (rings.data_bytes(), rings.aux_bytes());
+    let plan = Plan {
+        keep: match recorder.snapshots {
+            Some(snapshots) => Keep::Newest(snapshots.bytes.map_or(aux, |bytes| bytes as usize)),
+            None => Keep::All([data, aux, rings.watermark_bytes() as usize]),
+        },
+        filters: Filters::parse(&recorder.filters)?,
+        #[cfg(feature = "flight")]
+        wishes: recorder.wishes.clone(),
+        #[cfg(not(feature = "flight"))]
+        wishes: Default::default(),
+        on_death: recorder.snapshots.is_some_and(|wanted| wanted.on_failure),
+        inherit: !recorder.no_inherit,
+        starts_off: recorder.schedule.is_some(),
     };
-    let plan = machine.draft(Driver::IntelPt, 1, recorder.sizes, false)?;
-    let sizes = [
-        plan.data_bytes(),
-        plan.aux_bytes(),
-        plan.watermark_bytes() as usize,
-    ];
 
-    let (signals, waiter) = (
-        Caught::catch(recorder.owns_process, recorder.lossless)?,
-        Waiter::new()?,
-    );
+    let (signals, waiter) = (Caught::catch(recorder.owns_process, false)?, Waiter::new()?);
+    let mut orders = Orders::open(&recorder)?;
     waiter.watch(&signals.others, Ready::Signals)?;
     waiter.watch(&*signals.endings, Ready::Signals)?;
+    orders.watch(&waiter)?;
     let piped = is_standard_output(&recorder.store.output);
-    let child = Child::fork(command, None, &signals.inheritance, piped)?;
-    let mut stepper = aux_step::Session::attach(child, sizes, timestamp_counter(), Instant::now())?;
-    let online = Sysfs::root().online_cpus().unwrap_or_else(|_| vec![0]);
-    let description = stepper.description(spec.name.clone(), online);
-    let copier = open_output(recorder.store.clone(), description, &signals)?;
-    stepper.child().start()?;
+    let fork = || Child::fork(command, None, &signals.inheritance, piped);
+    let stepper = aux_step::Session::launch(plan, fork, Instant::now())?;
+    let description = stepper.description(spec.name.clone());
+    let copier = open_output(
+        &recorder,
+        description,
+        Driver::IntelPt,
+        aux_step::chunk_reference,
+        &signals,
+    )?;
+    stepper.child.start()?;
+    orders.start_schedule(&recorder, Instant::now());
     Ok(StepSession {
-        copier,
         stepper,
+        copier,
         waiter,
+        orders,
+        ending: None,
+        tally: Tally::for_recorder(&recorder),
         event: spec.name,
         notices,
+        recorder,
         signals,
     })
 }
 
+impl StepSession {
+    fn take_snapshots(&mut self, due: impl IntoIterator<Item = Snapshot>) -> Result<()> {
+        for snapshot in due {
+            // The signal that ends us may kill the command too, and that is one snapshot.
+            if snapshot.reason != Reason::Death
+                || snapshot.signal.map(Ending::Signal) != self.ending
+            {
+                self.stepper.snapshot(&snapshot, &mut self.copier);
+                self.tally.add(snapshot);
+                self.switch_if_due()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn switch_if_due(&mut self) -> Result<()> {
+        #[cfg(feature = "flight")]
+        if self.ending.is_none() && self.copier.sink.is_due(Instant::now()) {
+            self.stepper.settle(&mut self.copier)?;
+            self.copier.sink.switch();
+        }
+        Ok(())
+    }
+}
+
 impl Session for StepSession {
-    fn poll(&mut self, _: Instant) -> Result<()> {
-        while self.waiter.next().is_some() {}
-        self.stepper.poll(&self.signals, &mut self.copier)
+    fn poll(&mut self, now: Instant) -> Result<()> {
+        self.waiter.wait(Default::default())?;
+        while let Some(ready) = self.waiter.next() {
+            if matches!(ready, Ready::Control) {
+                self.orders.receive(&self.waiter);
+            }
+        }
+        while let Some(received) = self.signals.others.next() {
+            if received.signal == libc::SIGUSR2 {
+                self.command(self.recorder.on_sigusr2())?;
+            }
+        }
+        while let Some(command) =
+            (self.orders.scheduled(now)).or_else(|| self.orders.asked(&mut self.notices))
+        {
+            self.command(command)?;
+        }
+        let due = self.stepper.poll(&mut self.copier)?;
+        let signal = self.signals.endings.request();
+        self.ending = (signal.map(|request| Ending::Signal(request.first.signal))).or(self.ending);
+        self.take_snapshots(due)?;
+        if self.stepper.child.has_ended() {
+            self.ending.get_or_insert(Ending::Finished);
+        } else if self.copier.sink.must_stop() {
+            self.ending.get_or_insert(Ending::Stopped);
+        }
+        self.switch_if_due()
     }
 
     fn poll_at(&mut self) -> Instant {
-        self.stepper.poll_at()
+        let others = self.orders.poll_at().into_iter();
+        #[cfg(feature = "flight")]
+        let others = others.chain(self.copier.sink.poll_at());
+        others.fold(self.stepper.poll_at(), Instant::min)
     }
 
     fn wait(&mut self) -> Result<()> {
@@ -88,16 +163,21 @@ impl Session for StepSession {
 
     fn command(&mut self, command: Command) -> Result<()> {
         match command {
-            Command::Stop => self.stepper.stop(),
-            _ => self
-                .notices
-                .tell("step// records the whole run, and can only be stopped"),
+            Command::Enable => self.stepper.set_tracing(true),
+            Command::Disable => self.stepper.set_tracing(false),
+            Command::Snapshot if self.recorder.snapshots.is_none() => self.notices.lack_snapshots(),
+            Command::Snapshot => self.take_snapshots([Snapshot::now(Reason::Request)])?,
+            Command::Stop => self.ending = Some(Ending::Stopped),
+            #[cfg(feature = "flight")]
+            Command::SwitchOutput => {
+                super::flight::ask_to_switch(&mut self.copier.sink, &mut self.notices)
+            }
         }
-        Ok(())
+        self.switch_if_due()
     }
 
     fn has_ended(&self) -> bool {
-        self.stepper.has_ended()
+        self.ending.is_some()
     }
 
     fn copier(&self) -> &Copier<Store> {
@@ -105,17 +185,31 @@ impl Session for StepSession {
     }
 
     fn finish(mut self: Box<Self>, failure: Option<Error>) -> Result<Summary> {
-        let failure = self.stepper.finish(&mut self.copier).err().or(failure);
-        let ending = match self.stepper.signal() {
-            Some(signal) => Ending::Signal(signal),
-            None if self.stepper.was_cut_short() => Ending::Stopped,
-            None => Ending::Finished,
-        };
-        (self.notices.kept).extend(self.stepper.notes().into_iter().map(Into::into));
+        let ending = *self.ending.get_or_insert(Ending::Stopped);
+        let finished = self.stepper.release().and_then(|due| {
+            if !self.stepper.child.has_ended() {
+                // Now, since the output may keep us waiting.
+                let cause = self.signals.endings.request();
+                (self.stepper.child).ask_to_end(cause.map(|request| request.first));
+            }
+            self.take_snapshots(due)?;
+            let (child, death) = (Some(&self.stepper.child), self.stepper.death());
+            let last =
+                (self.tally).conclude(&self.recorder, ending, child, death, &mut self.copier.sink);
+            self.take_snapshots(last)?;
+            self.stepper.settle(&mut self.copier)
+        });
+        let failure = (self.stepper.child.confirm_exec().err())
+            .or(failure)
+            .or(finished.err());
+        let (missed, notes) = self.stepper.account();
+        self.tally.skipped = missed.skipped;
+        (self.notices.kept).extend(notes.into_iter().map(Into::into));
         let summary = Summary::of(self.copier, failure, self.event, ending, self.notices.kept);
-        self.stepper.child().terminate(&self.signals);
+        self.stepper.child.terminate(&self.signals);
         let mut summary = summary?;
-        summary.note_command(self.stepper.child());
+        summary.tally = self.tally;
+        summary.note_command(&self.stepper.child);
         Ok(summary)
     }
 }
@@ -126,72 +220,29 @@ impl AsFd for StepSession {
     }
 }
 
-/// Passes if `step//` can do all that `spec` and `recorder` ask.
-fn check(spec: &EventSpec, recorder: &Recorder, has_command: bool) -> Result<()> {
-    let sink = spec.sink.as_ref().map(|sink| format!("@{sink}"));
-    if let Some(term) = spec.terms.first().map(|(term, _)| term.clone()).or(sink) {
-        return Err(Error::usage(format!(
-            "step// has no terms; remove {term:?}"
-        )));
-    }
-    let mut attr = Attr::default();
-    spec.apply_modifiers(&mut attr);
-    let beyond_user = !(attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL)
-        && attr.flags.intersects(AttrFlags::EXCLUDE_HV));
-    if (spec.names_levels() && beyond_user) || attr.flags.intersects(AttrFlags::EXCLUDE_HOST) {
-        return Err(Error::usage(
-            "step// sees only user space, so its only modifier is u",
-        ));
-    }
-    let attaches = recorder.target.is_attached();
-    if !has_command && !attaches {
+/// Passes if `step//` can do all that `recorder` asks.
+fn check(recorder: &Recorder, has_command: bool) -> Result<()> {
+    let own_command = "it traces only a command that it starts";
+    let (settings, why) = if recorder.target.is_attached() {
+        (format!("{PROCESSES} or {THREADS}"), own_command)
+    } else if !has_command {
         return Err(Error::usage(
             "step// needs a command to trace, such as `uname`",
         ));
-    }
-
-    #[cfg(feature = "flight")]
-    if let Some(setting) = recorder.flight_setting() {
-        return Err(Error::usage(format!(
-            "step// does not take {setting}: it records the whole run, to one file"
-        )));
-    }
-    let own_command = "it traces only a command that it starts";
-    let whole_run = "it records the whole run";
-    let refusals = [
-        (attaches, &[PROCESSES, THREADS][..], own_command),
-        (
-            recorder.target.is_cpu_wide(),
-            &[ALL_CPUS, CPUS],
-            own_command,
-        ),
-        (
-            recorder.snapshots.is_some(),
-            &[SNAPSHOTS, SNAPSHOT_ON_FAILURE],
-            whole_run,
-        ),
-        (recorder.period.is_some(), &[PERIOD], "it does not sample"),
-        (recorder.schedule.is_some(), &[SCHEDULE], whole_run),
-        (recorder.control.is_some(), &[CONTROL], whole_run),
-        (!recorder.filters.is_empty(), &[FILTER], whole_run),
-        (
-            recorder.flush_interval.is_some(),
-            &[FLUSH_INTERVAL],
-            "it has no sink to flush",
-        ),
-        (
-            recorder.priority.is_some_and(|priority| priority > 0),
-            &[PRIORITY],
-            "the command waits for the recorder",
-        ),
-    ];
-    match refusals.into_iter().find(|(asked, ..)| *asked) {
-        Some((_, settings, why)) => {
-            let settings = Vec::from_iter(settings.iter().map(char::to_string)).join(" or ");
-            Err(Error::usage(format!(
-                "step// does not take {settings}: {why}"
-            )))
-        }
-        None => Ok(()),
-    }
+    } else if recorder.target.is_cpu_wide() {
+        (format!("{ALL_CPUS} or {CPUS}"), own_command)
+    } else if recorder.period.is_some() {
+        (PERIOD.into(), "it does not sample")
+    } else if recorder.flush_interval.is_some() {
+        (FLUSH_INTERVAL.into(), "it has no sink to flush")
+    } else if recorder.priority.is_some_and(|priority| priority > 0) {
+        (PRIORITY.into(), "the command waits for the recorder")
+    } else {
+        #[cfg(feature = "flight")]
+        super::flight::refuse_conflicts(recorder)?;
+        return super::setup::refuse_conflicts(recorder, has_command);
+    };
+    Err(Error::usage(format!(
+        "step// does not take {settings}: {why}"
+    )))
 }

@@ -10,6 +10,7 @@ use aux_drain::{Copier, LISTED_GAPS};
 use aux_store::Stored;
 
 use super::recording::Store;
+use super::tally::Tally;
 use crate::{Error, Notice, Result, Snapshot};
 
 /// How a recording went.
@@ -25,25 +26,6 @@ pub struct Summary {
     notices: Vec<Notice>,
     notes: Vec<String>,
     pub(super) tally: Tally,
-}
-
-/// The snapshots that were taken, and those that were not.
-#[derive(Debug, Default)]
-pub(super) struct Tally {
-    pub newest: Vec<Snapshot>,
-    pub skipped: u64,
-    pub untimed: u64,
-}
-
-impl Tally {
-    const MOST_LISTED: usize = 100;
-
-    pub fn add(&mut self, snapshot: Snapshot) {
-        if self.newest.len() == Self::MOST_LISTED {
-            self.newest.remove(0);
-        }
-        self.newest.push(snapshot);
-    }
 }
 
 /// Why a recording ended.
@@ -80,8 +62,6 @@ pub struct Hardware {
     pub staging_filled: bool,
     /// In lossless mode: how long the command was held, and whether the kernel did it.
     pub held: Option<(Duration, bool)>,
-    /// How many snapshots were taken, if any could be.
-    pub snapshots: Option<u64>,
 }
 
 impl Summary {
@@ -150,6 +130,16 @@ impl Summary {
     /// `None` for `step//`.
     pub fn hardware(&self) -> Option<&Hardware> {
         self.hardware.as_ref()
+    }
+
+    /// How many snapshots were taken, if any could be.
+    pub fn snapshots_taken(&self) -> Option<u64> {
+        self.tally.taken
+    }
+
+    /// The command's death, if a signal ended it before we did. Under `step//`, or else a child's crash.
+    pub fn death(&self) -> Option<&Snapshot> {
+        self.tally.death.as_ref()
     }
 
     /// The last 100 snapshots, oldest first.

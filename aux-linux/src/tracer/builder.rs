@@ -6,6 +6,7 @@ use aux_perfdata::procfs;
 use rustix::process::Pid;
 use rustix::thread::{gettid, sched_getaffinity};
 
+use super::pmu::OnPmu;
 use super::restart::Restart;
 use super::{Reader, Tracer};
 use crate::capture::{OpenEvents, Request, Subjects, Template};
@@ -28,13 +29,13 @@ use aux_sys::event::Event;
 #[must_use]
 pub struct TracerBuilder {
     event: Option<String>,
-    sizes: RingSizes,
-    pid: Option<u32>,
+    pub(super) sizes: RingSizes,
+    pub(super) pid: Option<u32>,
     cpu: Option<u32>,
-    inherit: bool,
-    enable_on_exec: bool,
-    filters: Vec<String>,
-    overwrite: bool,
+    pub(super) inherit: bool,
+    pub(super) enable_on_exec: bool,
+    pub(super) filters: Vec<String>,
+    pub(super) overwrite: bool,
 }
 
 impl TracerBuilder {
@@ -93,6 +94,16 @@ impl TracerBuilder {
     ///
     /// The message says what is wrong with the request or the machine, and what to change.
     pub fn open(&self) -> Result<Tracer> {
+        #[cfg(all(feature = "step", target_arch = "x86_64"))]
+        if let Some(spec) = self
+            .event
+            .as_deref()
+            .map(aux_base::event::EventSpec::parse)
+            .transpose()?
+            && spec.pmu == "step"
+        {
+            return super::step::open(self, spec);
+        }
         if self.inherit && self.cpu.is_none() {
             return Err(Error::usage(
                 "`inherit` needs a `cpu`, as the kernel has no ring for several tasks on several CPUs; \
@@ -136,7 +147,7 @@ impl TracerBuilder {
             per_cpu: self.cpu.is_some(),
             overwrite: self.overwrite,
             mirrored: !self.overwrite,
-            filter: filter.map_err(|error| Error::new(error.kind(), worded(error.message())))?,
+            filter: filter.map_err(reworded)?,
             has_sinks: configured.advice.has_sinks,
         };
         let plan = Machine::current()?.plan(driver, 1, self.sizes, self.overwrite)?;
@@ -150,15 +161,18 @@ impl TracerBuilder {
                 "only the CPUs of {pmu} are traced; keep the thread on them"
             ));
         }
-        configured.notes = Vec::from_iter(notes.into_iter().map(|note| worded(&note.into())));
-        configured.events[0].attr = attr;
         Ok(Tracer {
-            reader: Reader::new(event, rings, &plan, driver, restart, Some(attr))?,
-            configured,
+            event: first.name.clone(),
+            engine: Box::new(OnPmu {
+                reader: Reader::new(event, rings, &plan, driver, restart, Some(attr))?,
+                configured,
+                is_on: self.enable_on_exec,
+                awaits_exec: self.enable_on_exec && self.overwrite,
+                ran_on: self.overwrite.then_some(false),
+            }),
+            attr,
+            notes: Vec::from_iter(notes.into_iter().map(|note| worded(&note.into()))),
             tid,
-            is_on: self.enable_on_exec,
-            awaits_exec: self.enable_on_exec && self.overwrite,
-            ran_on: self.overwrite.then_some(false),
         })
     }
 
@@ -175,19 +189,22 @@ impl TracerBuilder {
         ))
     }
 
+    pub(super) fn other_threads(&self, tid: i32) -> Option<String> {
+        let threads = self.pid.map_or(0, |_| procfs::threads(tid).len());
+        (threads > 1).then(|| format!("only thread {tid} is traced, of its process's {threads}"))
+    }
+
     /// What the caller may take for traced, and is not.
     fn untraced(&self, tid: i32) -> impl Iterator<Item = String> {
-        let threads = self.pid.map_or(0, |_| procfs::threads(tid).len());
         let may_leave = sched_getaffinity(Pid::from_raw(tid)).is_ok_and(|cpus| cpus.count() > 1);
-        let notes = [
-            (threads > 1)
-                .then(|| format!("only thread {tid} is traced, of its process's {threads}")),
-            (self.cpu.filter(|_| may_leave)).map(|cpu| {
-                format!("thread {tid} is traced only on CPU {cpu}, and may run on others")
-            }),
-        ];
-        notes.into_iter().flatten()
+        let other_cpus =
+            |cpu| format!("thread {tid} is traced only on CPU {cpu}, and may run on others");
+        (self.other_threads(tid).into_iter()).chain(self.cpu.filter(|_| may_leave).map(other_cpus))
     }
+}
+
+pub(super) fn reworded(error: Error) -> Error {
+    Error::new(error.kind(), worded(error.message()))
 }
 
 fn worded(notice: &Notice) -> String {

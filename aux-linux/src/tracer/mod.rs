@@ -2,29 +2,28 @@
 
 mod builder;
 mod decoding;
+mod pmu;
 mod reader;
 mod restart;
 mod sideband;
+#[cfg(all(feature = "step", target_arch = "x86_64"))]
+mod step;
 mod trace;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::panic::RefUnwindSafe;
 
-use aux_base::Context;
-use aux_core::record::Record;
-use aux_core::{Attr, Position, TimeConv};
+use aux_core::{Attr, TimeConv};
 use aux_perfdata::procfs;
 
 pub use self::builder::TracerBuilder;
 pub use self::decoding::Decoding;
 pub use self::reader::Reader;
 pub use self::sideband::Mapping;
-use self::trace::Bytes;
 pub use self::trace::Trace;
+use crate::Result;
 use crate::plan::RingSizes;
-use crate::pmu::Configured;
-use crate::{Error, Result};
-use aux_sys::mapping::join;
 
 /// Traces one thread: the one that opened it, or any that its [builder](Self::builder) names.
 ///
@@ -34,6 +33,8 @@ use aux_sys::mapping::join;
 ///
 /// Its descriptor turns readable at each watermark, and when the thread exits. The kernel says
 /// that once, so watch it with an edge-triggered `epoll` or with `poll`, and take at each wakeup.
+///
+/// With the event `step//` it traces a child in software, slowly, and none of those costs hold.
 ///
 /// It belongs to the process that opened it. In a forked child its methods fail, a [`Trace`] is
 /// empty, and dropping either is harmless.
@@ -48,14 +49,22 @@ use aux_sys::mapping::join;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Tracer {
-    reader: Reader,
-    configured: Configured,
+    engine: Box<dyn Engine>,
+    event: String,
+    attr: Attr,
+    notes: Vec<String>,
     tid: i32,
-    is_on: bool,
-    /// In overwrite mode: whether the task could run during the last snapshot.
-    ran_on: Option<bool>,
-    /// In overwrite mode: whether an exec may yet switch tracing on, even during a snapshot.
-    awaits_exec: bool,
+}
+
+/// What makes the trace: hardware, or `step//`.
+trait Engine: Send + RefUnwindSafe {
+    fn enable(&mut self) -> Result<()>;
+    fn disable(&mut self) -> Result<()>;
+    fn take(&mut self) -> Result<Trace<'_>>;
+    fn snapshot(&mut self, bytes: usize) -> Result<Trace<'_>>;
+    fn decoding(&self) -> Decoding;
+    fn time_conv(&self) -> Option<TimeConv>;
+    fn wakeups(&self) -> BorrowedFd<'_>;
 }
 
 impl Tracer {
@@ -85,84 +94,46 @@ impl Tracer {
     /// Starts tracing, or starts it again after a loss.
     #[inline]
     pub fn enable(&mut self) -> Result<()> {
-        self.require_exec()?;
-        self.reader.enable().inspect(|()| self.is_on = true)
+        self.engine.enable()
     }
 
     /// Stops tracing, which makes all the trace so far available.
     #[inline]
     pub fn disable(&mut self) -> Result<()> {
-        self.require_exec()?;
-        self.reader.disable().inspect(|()| self.is_on = false)
+        self.engine.disable()
     }
 
     /// The trace that has arrived since the last take, as for [`Reader::take`].
     #[inline]
     pub fn take(&mut self) -> Result<Trace<'_>> {
-        self.reader.take()
+        self.engine.take()
     }
 
     /// The newest `bytes` of an [overwritten](TracerBuilder::overwrite) ring, or all that it has.
     /// Tracing pauses while they are copied. They stay in the ring, so the next snapshot may repeat them.
     pub fn snapshot(&mut self, bytes: usize) -> Result<Trace<'_>> {
-        let unsuited = || Error::usage("a snapshot needs `TracerBuilder::overwrite`");
-        let (ran_on, has_begun) = (self.ran_on.ok_or_else(unsuited)?, !self.awaits_exec());
-        let Reader {
-            rings,
-            event,
-            journal,
-            sideband,
-            restart,
-            spare,
-            ..
-        } = &mut self.reader;
-        let (rings, witness) = rings.get().ok_or_else(reader::forked)?;
-        let (mut position, mut copy) = (Position(0), &[][..]);
-        sideband.clear();
-        if has_begun {
-            let visit = &mut |record: &Record| sideband.note(record);
-            let decodable = rings.snapshot(event, journal, bytes, ran_on, visit);
-            let decodable = decodable.context("take a snapshot")?;
-            (position, copy) = (
-                decodable.newest(bytes).position(),
-                join(decodable.slices(), spare),
-            );
-            self.ran_on = Some(self.is_on && !restart.is_on_traced_thread());
-            if self.is_on {
-                event.enable().context("enable tracing")?;
-            }
-        }
-        sideband.report(journal);
-        let (lead, bytes) = copy.split_at(copy.len().saturating_sub(bytes));
-        Ok(Trace {
-            bytes: Bytes::Copied { lead, bytes },
-            position,
-            journal,
-            sideband,
-            has_exited: false,
-            witness,
-        })
+        self.engine.snapshot(bytes)
     }
 
     /// What a person should know about the event and the rings, such as CPUs that are not traced.
     pub fn notes(&self) -> &[String] {
-        &self.configured.notes
+        &self.notes
     }
 
     /// The event, as the kernel got it.
     pub fn attr(&self) -> &Attr {
-        &self.configured.events[0].attr
+        &self.attr
     }
 
     /// What a decoder must know of the CPU and its clocks. Ask after a take: the kernel gives
     /// CoreSight's trace ids only as tracing starts.
     pub fn decoding(&self) -> Decoding {
-        Decoding::of(&self.configured, self.reader.sideband.trace_ids())
+        self.engine.decoding()
     }
 
     /// How to turn the trace's cycle counts into perf's time, where the kernel says.
     pub fn time_conv(&self) -> Option<TimeConv> {
-        self.reader.rings.peek()?.time_conv()
+        self.engine.time_conv()
     }
 
     /// The code that the traced process has mapped now; none once it has exited, or if `/proc`
@@ -176,42 +147,19 @@ impl Tracer {
         };
         listed.iter().map(mapping).collect()
     }
-
-    /// The exec writes the event's first record.
-    #[inline]
-    fn awaits_exec(&mut self) -> bool {
-        self.awaits_exec = self.awaits_exec
-            && self
-                .reader
-                .rings
-                .get()
-                .is_some_and(|(rings, _)| !rings.has_records());
-        self.awaits_exec
-    }
-
-    #[inline]
-    fn require_exec(&mut self) -> Result<()> {
-        match self.awaits_exec() {
-            true => Err(Error::usage(
-                "with `overwrite` and `enable_on_exec`, tracing cannot be switched before the exec",
-            )),
-            false => Ok(()),
-        }
-    }
 }
 
 impl AsFd for Tracer {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.reader.as_fd()
+        self.engine.wakeups()
     }
 }
 
 impl fmt::Debug for Tracer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tracer")
-            .field("event", &self.configured.events[0].name)
+            .field("event", &self.event)
             .field("tid", &self.tid)
-            .field("reader", &self.reader)
             .finish_non_exhaustive()
     }
 }

@@ -149,19 +149,26 @@ impl Reader {
             .take(&mut self.journal, &mut self.spare, &mut |record| {
                 self.sideband.note(record)
             })
-            .ok_or_else(|| Error::usage("an overwritten ring gives a `snapshot`, not a `take`"))?
+            .ok_or_else(overwritten)?
             .map_err(|overrun| Error::new(ErrorKind::InvalidData, overrun.to_string()))?;
         self.sideband.report(&mut self.journal);
         self.restart.audit(&self.event, &mut self.journal);
         Ok(Trace {
             has_exited: self.has_exited && loan.bytes().is_empty(),
-            bytes: Bytes::Lent(loan, self.driver),
+            bytes: Bytes::Lent(loan, self.driver, &mut self.journal),
             position,
-            journal: &mut self.journal,
             sideband: &self.sideband,
             witness,
         })
     }
+}
+
+pub(super) fn overwritten() -> Error {
+    Error::usage("an overwritten ring gives a `snapshot`, not a `take`")
+}
+
+pub(super) fn not_overwritten() -> Error {
+    Error::usage("a snapshot needs `TracerBuilder::overwrite`")
 }
 
 pub(super) fn forked() -> Error {

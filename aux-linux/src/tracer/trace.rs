@@ -32,15 +32,18 @@ const PT_PREAMBLE: &[u8] = {
 pub struct Trace<'t> {
     pub(super) bytes: Bytes<'t>,
     pub(super) position: Position,
-    pub(super) journal: &'t mut Journal,
     pub(super) sideband: &'t Sideband,
     pub(super) has_exited: bool,
     pub(super) witness: Witness<'t>,
 }
 
 pub(super) enum Bytes<'t> {
-    Lent(Loan<'t>, Driver),
-    Copied { lead: &'t [u8], bytes: &'t [u8] },
+    Lent(Loan<'t>, Driver, &'t mut Journal),
+    Copied {
+        lead: &'t [u8],
+        bytes: &'t [u8],
+        gaps: &'t [Gap],
+    },
 }
 
 impl Trace<'_> {
@@ -53,7 +56,7 @@ impl Trace<'_> {
     pub fn bytes(&self) -> &[u8] {
         match &self.bytes {
             _ if self.witness.has_forked() => &[],
-            Bytes::Lent(loan, _) => loan.bytes(),
+            Bytes::Lent(loan, ..) => loan.bytes(),
             Bytes::Copied { bytes, .. } => bytes,
         }
     }
@@ -69,7 +72,7 @@ impl Trace<'_> {
         };
         match self.bytes {
             _ if bytes.is_empty() => [&[], bytes],
-            Bytes::Lent(_, driver) if lacks_sync(driver) => [PT_PREAMBLE, bytes],
+            Bytes::Lent(_, driver, _) if lacks_sync(driver) => [PT_PREAMBLE, bytes],
             Bytes::Lent(..) => [&[], bytes],
             Bytes::Copied { lead, .. } => [lead, bytes],
         }
@@ -89,7 +92,9 @@ impl Trace<'_> {
     /// shows only in the trace itself.
     #[inline]
     pub fn is_whole(&self) -> bool {
-        self.journal.is_whole() && !self.has_exited && !self.witness.has_forked()
+        !self.gaps().iter().any(|gap| gap.kind.is_loss())
+            && !self.has_exited
+            && !self.witness.has_forked()
     }
 
     /// Whether every traced task has exited, and all of their trace was in earlier takes.
@@ -98,8 +103,12 @@ impl Trace<'_> {
     }
 
     /// Where trace is or may be missing.
+    #[inline]
     pub fn gaps(&self) -> &[Gap] {
-        self.journal.gaps()
+        match &self.bytes {
+            Bytes::Lent(.., journal) => journal.gaps(),
+            Bytes::Copied { gaps, .. } => gaps,
+        }
     }
 
     /// The position of the first of the [bytes](Self::bytes), to set beside those of the gaps.
@@ -116,8 +125,9 @@ impl Trace<'_> {
 impl Drop for Trace<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let (Bytes::Lent(loan, _), false) = (&mut self.bytes, self.witness.has_forked()) {
-            loan.release(self.journal);
+        if let (Bytes::Lent(loan, _, journal), false) = (&mut self.bytes, self.witness.has_forked())
+        {
+            loan.release(journal);
         }
     }
 }

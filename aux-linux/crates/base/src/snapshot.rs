@@ -77,6 +77,13 @@ impl Snapshot {
         }
     }
 
+    /// Whether a process died of a fault of its own, or aborted.
+    pub fn is_crash(&self) -> bool {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        let faults = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP];
+        self.reason == Reason::Death && faults.map(Some).contains(&self.signal)
+    }
+
     /// [`time`](Self::time), in nanoseconds from the start of 1970.
     pub fn unix_nanos(&self) -> u64 {
         let since = self.time.duration_since(SystemTime::UNIX_EPOCH);

@@ -49,6 +49,11 @@ impl<S: Sink> Copier<S> {
         self.shared.announced_bytes
     }
 
+    /// Gives our next marks this time of perf's, for a source whose records are in no ring.
+    pub fn date_marks(&mut self, time: u64) {
+        self.shared.latest_time = time;
+    }
+
     /// Moves a pair's records and trace to the sink. False if some must wait for room.
     pub fn service(&mut self, reader: &mut PairReader, ends: Ends) -> bool {
         let mut all_taken = true;
@@ -145,12 +150,7 @@ impl<S: Sink> Copier<S> {
     }
 
     /// Adds trace that is not in a ring as one chunk, waiting for room.
-    pub(crate) fn write_trace(
-        &mut self,
-        reader: &PairReader,
-        position: Position,
-        mut rest: [&[u8]; 2],
-    ) {
+    pub fn write_trace(&mut self, reader: &PairReader, position: Position, mut rest: [&[u8]; 2]) {
         while !self.sink.end_chunk() {
             self.sink.wait_for_room();
         }

@@ -90,14 +90,8 @@ fn find(name: &str, choice: Choice, binary: Option<&Binary>) -> Result<Symbol, S
     }
 }
 
-/// One filter as the kernel takes it, which is also how perf's decoder reads it back.
-/// It is for the processes in `running`, and for any that start later.
-pub fn resolve_filter(
-    filter: &Filter,
-    binary: Option<&Binary>,
-    running: &[i32],
-    notes: &mut Vec<String>,
-) -> Result<Vec<u8>, String> {
+/// A filter's start and size: offsets in its file, or with none addresses.
+pub fn filter_span(filter: &Filter, binary: Option<&Binary>) -> Result<(u64, u64), String> {
     let len = binary.map_or(u64::MAX, |binary| binary.len);
     let span = |place| match place {
         Place::Number(address) => Ok((address, 0)),
@@ -106,13 +100,13 @@ pub fn resolve_filter(
         }
         Place::WholeFile => Ok((0, len)),
     };
-    let (mut start, own_size) = span(filter.from)?;
+    let (start, own_size) = span(filter.from)?;
     if let Some(Binary { path, .. }) = binary.filter(|_| start >= len) {
         return Err(format!(
             "{start:#x} is past the end of {path:?}; with a file, a number is an offset in it"
         ));
     }
-    let mut size = match filter.to {
+    let size = match filter.to {
         None => own_size,
         Some(Place::Number(size)) => size,
         Some(last) => match span(last)? {
@@ -125,6 +119,18 @@ pub fn resolve_filter(
             (last, size) => (last - start).saturating_add(size),
         },
     };
+    Ok((start, size))
+}
+
+/// One filter as the kernel takes it, which is also how perf's decoder reads it back.
+/// It is for the processes in `running`, and for any that start later.
+pub fn resolve_filter(
+    filter: &Filter,
+    binary: Option<&Binary>,
+    running: &[i32],
+    notes: &mut Vec<String>,
+) -> Result<Vec<u8>, String> {
+    let (mut start, mut size) = filter_span(filter, binary)?;
     if let Some(binary) = binary
         && let Some(end) = binary.shadow(running).filter(|end| start <= *end)
     {

@@ -11,7 +11,7 @@ mod sched;
 pub mod symbols;
 mod sysfs;
 
-pub use binary::{Binary, resolve_filter};
+pub use binary::{Binary, filter_span, resolve_filter};
 pub use gauge::Gauge;
 pub use platform::{Platform, kernel_failure, kernel_is_before, no_trace_pmu, old_kernel};
 pub use priority::Priority;

@@ -1,4 +1,5 @@
-//! The record that ends each of our snapshots: a [mark](crate::mark) with more before its trailer.
+//! The record that ends each of our snapshots, or says why a recording ended: a
+//! [mark](crate::mark) with more before its trailer.
 //!
 //! perf finds a trailer from the record's end, so it passes over this too.
 
@@ -10,10 +11,11 @@ use aux_core::record::{Aux, Header, kind};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::encode::padded;
-use crate::mark::{CODE_SHIFT, LABEL, OURS};
+use crate::mark::{CODE_SHIFT, ENDING, LABEL, OURS};
 use crate::sideband::Sideband;
 
-const FLAGS: AuxFlags = AuxFlags(OURS | (LABEL as u64) << CODE_SHIFT);
+pub const OF_SNAPSHOT: AuxFlags = AuxFlags(OURS | (LABEL as u64) << CODE_SHIFT);
+pub const OF_ENDING: AuxFlags = AuxFlags(OURS | (ENDING as u64) << CODE_SHIFT);
 const LONGEST_NAME: usize = 1024;
 /// Each one's code is its place here, so they are only appended.
 const REASONS: [Reason; 8] = [
@@ -41,12 +43,12 @@ struct Body {
     tid: u32,
 }
 
-pub fn write(snapshot: &Snapshot, records: &mut Sideband) {
+pub fn write(flags: AuxFlags, snapshot: &Snapshot, records: &mut Sideband) {
     let nanos = |time: Option<Duration>| time.map_or(0, |time| time.as_nanos() as u64);
     let (pid, tid) = snapshot.thread.unwrap_or_default();
     let body = Body {
         aux: Aux {
-            flags: FLAGS,
+            flags,
             ..Aux::default()
         },
         unix_nanos: snapshot.unix_nanos(),
@@ -62,10 +64,6 @@ pub fn write(snapshot: &Snapshot, records: &mut Sideband) {
     };
     let name = &snapshot.name.as_bytes()[..snapshot.name.len().min(LONGEST_NAME)];
     records.record(kind::AUX, 0, body.as_bytes(), &padded(name));
-}
-
-pub fn is_one(aux: &Aux) -> bool {
-    aux.size == 0 && aux.flags == FLAGS
 }
 
 /// `None` if the record is too short.
@@ -101,6 +99,7 @@ mod tests {
             let (mut out, attr, trailer) =
                 (Vec::new(), &aux_core::Attr::new(8), Default::default());
             write(
+                OF_SNAPSHOT,
                 &snapshot,
                 &mut Sideband {
                     out: &mut out,

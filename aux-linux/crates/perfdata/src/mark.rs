@@ -23,6 +23,8 @@ const END: u8 = 2;
 const REACHES: u8 = 3;
 /// A [label](crate::label), which is longer than a mark.
 pub(crate) const LABEL: u8 = 4;
+/// The same, for why the recording ended.
+pub(crate) const ENDING: u8 = 5;
 /// Each kind's code is this plus its place in [`GapKind::ALL`], to which kinds are only appended.
 const FIRST_GAP: u8 = 16;
 

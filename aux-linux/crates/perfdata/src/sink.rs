@@ -37,6 +37,9 @@ pub trait Sink: RecordSink {
     /// All of this snapshot has been taken.
     fn label(&mut self, _snapshot: &Snapshot, _trailer: Trailer) {}
 
+    /// The recording ended for this cause, which is told as a snapshot's would be.
+    fn ending(&mut self, _cause: &Snapshot) {}
+
     /// The index of the queue whose chunk further trace could continue.
     fn open_chunk(&self) -> Option<u32> {
         None

@@ -51,8 +51,8 @@ struct Region {
 
 impl Code {
     /// Knows no mappings until the first [`refresh`](Self::refresh).
-    pub fn open(pid: Pid) -> io::Result<Self> {
-        let open = |name| File::open(format!("/proc/{}/{name}", pid.as_raw_pid()));
+    pub fn open(pid: Pid, thread: Pid) -> io::Result<Self> {
+        let open = |name| File::open(format!("/proc/{thread}/{name}"));
         Ok(Self {
             pid: pid.as_raw_pid().cast_unsigned(),
             memory: open("mem")?,
@@ -92,6 +92,10 @@ impl Code {
         }
         self.maps_text = text;
         Ok(added)
+    }
+
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.regions.iter().map(|region| &region.mapping)
     }
 
     /// Any value in the program's memory.

@@ -1,5 +1,7 @@
 //! How the recording describes itself: as Intel PT from a PMU named `step`.
 
+use aux_base::event::EventSpec;
+use aux_base::{Error, Result};
 use aux_core::{Attr, AttrFlags, SampleType, TimeConv};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -9,6 +11,8 @@ use aux_perfdata::header::{Circumstances, IntelPt, TraceHeader};
 use aux_perfdata::layout::STEP_PMU_TYPE;
 
 pub(super) const EVENT_ID: u64 = 1;
+/// How long an instruction takes. perf then samples every 64th by default.
+pub(super) const TICK_NANOS: u64 = 1000;
 
 // The `config` bits of Intel PT's terms.
 const PT: u64 = 1 << 0;
@@ -16,26 +20,49 @@ const TSC: u64 = 1 << 10;
 const NORETCOMP: u64 = 1 << 11;
 const BRANCH: u64 = 1 << 13;
 
-pub(super) fn attr() -> Attr {
+/// Passes if `step//` has all that `spec` asks for.
+pub fn check_event(spec: &EventSpec) -> Result<()> {
+    let sink = spec.sink.as_ref().map(|sink| format!("@{sink}"));
+    if let Some(term) = spec.terms.first().map(|(term, _)| term.clone()).or(sink) {
+        return Err(Error::usage(format!(
+            "step// has no terms; remove {term:?}"
+        )));
+    }
+    let mut attr = Attr::default();
+    spec.apply_modifiers(&mut attr);
+    let beyond_user = !(attr.flags).contains(AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV);
+    if (spec.names_levels() && beyond_user) || attr.flags.intersects(AttrFlags::EXCLUDE_HOST) {
+        return Err(Error::usage(
+            "step// sees only user space, so its only modifier is u",
+        ));
+    }
+    Ok(())
+}
+
+pub fn attr() -> Attr {
     let mut attr = Attr::new(STEP_PMU_TYPE);
     attr.config = PT | TSC | NORETCOMP | BRANCH;
     attr.sample_type |= SampleType::TIME | SampleType::CPU;
     attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV | AttrFlags::TASK;
     attr.flags |= AttrFlags::MMAP | AttrFlags::MMAP2 | AttrFlags::COMM | AttrFlags::COMM_EXEC;
+    attr.flags |= AttrFlags::CONTEXT_SWITCH;
     attr
 }
 
-pub(super) fn description(name: String, online_cpus: Vec<u32>, time: TimeConv) -> Description {
+pub(super) fn description(name: String, circumstances: Circumstances) -> Description {
     let mut header = TraceHeader::IntelPt(IntelPt {
         pmu_type: STEP_PMU_TYPE,
         tsc_mask: TSC,
         noretcomp_mask: NORETCOMP,
+        // perf divides by it, and would work out 0 for so slow a clock.
+        max_non_turbo_ratio: 1,
         ..IntelPt::default()
     });
-    let time = Some(time);
+    let time = circumstances.time;
     header.set_circumstances(Circumstances {
-        time,
-        ..Circumstances::default()
+        per_cpu: true,
+        cpu_wide_switches: Some(false),
+        ..circumstances
     });
     Description {
         events: vec![EventDesc {
@@ -44,7 +71,7 @@ pub(super) fn description(name: String, online_cpus: Vec<u32>, time: TimeConv) -
             ids: vec![EVENT_ID],
         }],
         pmus: vec![(STEP_PMU_TYPE, "step".into())],
-        online_cpus,
+        online_cpus: vec![0],
         header,
         cpuid: None,
         time,
@@ -52,30 +79,19 @@ pub(super) fn description(name: String, online_cpus: Vec<u32>, time: TimeConv) -
     }
 }
 
-/// A counter for TSC packets, and its conversion to `CLOCK_MONOTONIC`.
-///
-/// It counts nanoseconds, so it needs no calibration. It starts from the real TSC, because a
-/// decoder takes the byte that the packets lack from the real TSC in each chunk's header. No
-/// two readings are equal, so trace and records have one order even on a coarse clock.
-pub(super) fn clock(tsc: u64) -> (impl FnMut() -> u64, TimeConv) {
-    let monotonic = || {
-        let now = clock_gettime(ClockId::Monotonic);
-        now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
-    };
-    let mut last = tsc;
-    let zero = monotonic().wrapping_sub(last);
-    let counter = move || {
-        last = monotonic().wrapping_sub(zero).max(last + 1);
-        last
-    };
-    (
-        counter,
-        TimeConv {
-            shift: 0,
-            mult: 1,
-            zero,
-            cycles: 0,
-            mask: u64::MAX,
-        },
-    )
+/// The clock for the headers of chunks, from which a decoder takes the byte that TSC packets lack.
+pub fn chunk_reference() -> u64 {
+    1
+}
+
+/// From the trace's ticks to nanoseconds, which start at the present `CLOCK_MONOTONIC`.
+pub(super) fn time_from_now() -> TimeConv {
+    let now = clock_gettime(ClockId::Monotonic);
+    TimeConv {
+        shift: 0,
+        mult: TICK_NANOS as u32,
+        zero: now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64 / TICK_NANOS * TICK_NANOS,
+        cycles: 0,
+        mask: u64::MAX,
+    }
 }

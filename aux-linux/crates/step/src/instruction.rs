@@ -1,6 +1,6 @@
 //! What an instruction does to the flow of control, in the classes that a PT decoder uses.
 
-use iced_x86::{ConditionCode, Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
+use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
 
 /// The longest x86 instruction.
 pub(super) const MAX_LEN: usize = 15;
@@ -27,9 +27,20 @@ pub(super) enum Flow {
         condition: Option<ConditionCode>,
     },
     /// A return, or a jump or call through a register or memory. It needs a TIP.
-    Indirect,
+    Indirect(Target),
     /// A system call or software interrupt, at which user trace ends.
     Kernel,
+}
+
+/// Where an indirect branch finds its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    /// On top of the stack.
+    Return,
+    /// By its number in the instruction set.
+    Register(u8),
+    /// In memory that another process could change as we look, or in some rarer place.
+    Unknown,
 }
 
 impl Instruction {
@@ -56,7 +67,12 @@ impl Instruction {
                 Flow::Conditional { target, condition }
             }
             (_, FlowControl::IndirectBranch | FlowControl::IndirectCall | FlowControl::Return) => {
-                Flow::Indirect
+                let register = decoded.op0_register();
+                Flow::Indirect(match decoded.code() {
+                    Code::Retnq | Code::Retnq_imm16 => Target::Return,
+                    _ if register.is_gpr64() => Target::Register(register.number() as u8),
+                    _ => Target::Unknown,
+                })
             }
             _ => Flow::Plain,
         };
@@ -78,7 +94,7 @@ impl Instruction {
                 let taken = holds(condition?, flags?);
                 Some(if taken { target } else { self.end() })
             }
-            Flow::Indirect | Flow::Slippery => None,
+            Flow::Indirect(_) | Flow::Slippery => None,
         }
     }
 
@@ -88,7 +104,7 @@ impl Instruction {
             Flow::Plain | Flow::Slippery | Flow::Kernel => next == self.end(),
             Flow::Direct(target) => next == target,
             Flow::Conditional { target, .. } => next == target || next == self.end(),
-            Flow::Indirect => true,
+            Flow::Indirect(_) => true,
         }
     }
 }
@@ -149,10 +165,18 @@ mod tests {
             ("jne", &[0x75, 0x10], conditional(Some(ConditionCode::ne))),
             ("loopne", &[0xe0, 0x10], conditional(None)),
             ("jrcxz", &[0xe3, 0x10], conditional(None)),
-            ("rep ret", &[0xf3, 0xc3], Flow::Indirect),
-            ("notrack jmp *%rax", &[0x3e, 0xff, 0xe0], Flow::Indirect),
-            ("lcall *(%rax)", &[0xff, 0x18], Flow::Indirect),
-            ("iretq", &[0x48, 0xcf], Flow::Indirect),
+            ("rep ret", &[0xf3, 0xc3], Flow::Indirect(Target::Return)),
+            (
+                "notrack jmp *%r9",
+                &[0x3e, 0x41, 0xff, 0xe1],
+                Flow::Indirect(Target::Register(9)),
+            ),
+            (
+                "lcall *(%rax)",
+                &[0xff, 0x18],
+                Flow::Indirect(Target::Unknown),
+            ),
+            ("iretq", &[0x48, 0xcf], Flow::Indirect(Target::Unknown)),
             ("syscall", &[0x0f, 0x05], Flow::Kernel),
             ("int $0x80", &[0xcd, 0x80], Flow::Kernel),
             ("int3", &[0xcc], Flow::Kernel),

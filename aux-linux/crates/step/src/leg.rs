@@ -1,8 +1,8 @@
 //! Plans how far the thread may run unwatched, and works out how far it got.
 //!
 //! A stop costs as much as thousands of instructions, so we make one per branch. At a
-//! conditional branch the flags tell its outcome, and from there the path is certain up to
-//! the next branch, where a hardware breakpoint waits. No address occurs twice in a leg, so
+//! conditional branch the flags tell its outcome, as the stack does for a return. From there the
+//! path is certain up to the next branch, where a hardware breakpoint waits. No address occurs twice in a leg, so
 //! wherever a signal cuts it short, the instruction pointer tells what ran.
 
 use super::instruction::{Flow, Instruction};
@@ -31,12 +31,17 @@ pub(super) struct Leg {
 
 impl Leg {
     /// The longest leg from `start` through the instructions that `fetch` vouches for.
-    pub fn plan(start: Place, mut fetch: impl FnMut(u64) -> Option<Instruction>) -> Option<Self> {
+    /// `target` is where the first leads, if it is indirect and that is known.
+    pub fn plan(
+        start: Place,
+        mut target: Option<u64>,
+        mut fetch: impl FnMut(u64) -> Option<Instruction>,
+    ) -> Option<Self> {
         let mut path: Vec<Instruction> = Vec::new();
         let (mut end, mut flags) = (start.address, Some(start.flags));
         while path.len() < MAX_INSTRUCTIONS
             && let Some(instruction) = fetch(end)
-            && let Some(next) = instruction.successor(flags.take())
+            && let Some(next) = target.take().or(instruction.successor(flags.take()))
         {
             let enters_kernel = instruction.flow == Flow::Kernel;
             let first = path.first().unwrap_or(&instruction);
@@ -107,7 +112,7 @@ mod tests {
     /// Plans through `code`, which lies at address 0.
     fn plan(code: &[u8], address: u64, flags: u64) -> Option<Leg> {
         let fetch = |address| Instruction::decode(address, code.get(address as usize..)?);
-        Leg::plan(Place { address, flags }, fetch)
+        Leg::plan(Place { address, flags }, None, fetch)
     }
 
     fn addresses(leg: &Leg) -> Vec<u64> {

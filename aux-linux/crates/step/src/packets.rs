@@ -6,6 +6,10 @@ use super::instruction::{Flow, Instruction};
 /// A decoder can start, or recover, about this many bytes apart.
 const PSB_PERIOD: u64 = 4096;
 
+/// With no call or return, a timestamp comes after this many instructions.
+const STAMP_PERIOD: u64 = 32;
+
+pub(super) const SYNC: &[u8] = [PSB; 8].as_flattened();
 const PSB: [u8; 2] = [0x02, 0x82];
 const PSBEND: [u8; 2] = [0x02, 0x23];
 const OVF: [u8; 2] = [0x02, 0xf3];
@@ -21,7 +25,11 @@ const NO_OUTCOMES: u8 = 1;
 const SIX_OUTCOMES: u8 = 1 << 6;
 
 pub(super) struct Encoder {
-    clock: Box<dyn FnMut() -> u64>,
+    /// What TSC packets count: instructions, and any time that is added. To perf, 0 is no time.
+    pub now: u64,
+    /// The time of the last TSC packet, and that of the last outcome.
+    stamped: u64,
+    decided: u64,
     /// Whole packets that have not been taken.
     bytes: Vec<u8>,
     /// The bytes taken so far.
@@ -37,10 +45,11 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    /// `clock` gives the values of TSC packets.
-    pub fn new(clock: impl FnMut() -> u64 + 'static) -> Self {
+    pub fn new() -> Self {
         Self {
-            clock: Box::new(clock),
+            now: 1,
+            stamped: 0,
+            decided: 0,
             bytes: Vec::new(),
             taken: 0,
             next_psb: 0,
@@ -58,17 +67,26 @@ impl Encoder {
             self.timestamp();
             self.address(TIP_PGE, instruction.address);
         }
-        self.expected = Some(next);
+        (self.expected, self.now) = (Some(next), self.now + 1);
         match instruction.flow {
             // No PSB here: only after a packet does its address name one point in the flow.
-            Flow::Plain | Flow::Slippery | Flow::Direct(_) => return,
+            Flow::Plain | Flow::Slippery => return,
+            // It has no packet, so a decoder gives it the time of the branch before.
+            Flow::Direct(_) => return self.stamp_last_outcome(),
             Flow::Conditional { target, .. } => {
-                self.outcomes = self.outcomes << 1 | u8::from(next == target);
                 if self.outcomes >= SIX_OUTCOMES {
                     self.flush_outcomes();
                 }
+                self.outcomes = self.outcomes << 1 | u8::from(next == target);
+                self.decided = self.now;
+                if self.now >= self.stamped + STAMP_PERIOD {
+                    self.stamp_last_outcome();
+                }
             }
-            Flow::Indirect => self.address(TIP, next),
+            Flow::Indirect(_) => {
+                self.timestamp();
+                self.address(TIP, next);
+            }
             Flow::Kernel => {
                 self.timestamp();
                 self.disable();
@@ -95,20 +113,21 @@ impl Encoder {
         self.next_psb = 0;
     }
 
-    /// A reading of the trace's clock.
-    pub fn now(&mut self) -> u64 {
-        (self.clock)()
+    /// Turns trace off, and has what follows decode by itself.
+    pub fn begin_anew(&mut self) {
+        self.pause();
+        self.next_psb = 0;
     }
 
-    /// The whole packets that wait to be taken.
-    pub fn pending(&self) -> &[u8] {
-        &self.bytes
+    /// How many bytes wait to be taken.
+    pub fn pending(&self) -> usize {
+        self.bytes.len()
     }
 
-    /// Forgets the [`pending`](Self::pending) packets.
-    pub fn mark_taken(&mut self) {
+    /// The whole packets since the last take.
+    pub fn take(&mut self) -> Vec<u8> {
         self.taken += self.bytes.len() as u64;
-        self.bytes.clear();
+        std::mem::take(&mut self.bytes)
     }
 
     fn disable(&mut self) {
@@ -123,7 +142,7 @@ impl Encoder {
         }
         self.next_psb = position + PSB_PERIOD;
         self.flush_outcomes();
-        self.bytes.extend([PSB; 8].as_flattened());
+        self.bytes.extend(SYNC);
         self.last_ip = 0;
         self.timestamp();
         self.bytes.extend(MODE_64_BIT);
@@ -135,9 +154,25 @@ impl Encoder {
 
     fn timestamp(&mut self) {
         self.flush_outcomes();
-        let now = self.now();
+        self.stamp(self.now);
+    }
+
+    /// A timestamp is for the first outcome of the next packet.
+    fn stamp_last_outcome(&mut self) {
+        if self.outcomes != NO_OUTCOMES {
+            let last = self.outcomes & 1;
+            self.outcomes >>= 1;
+            self.flush_outcomes();
+            self.stamp(self.decided);
+            self.outcomes = NO_OUTCOMES << 1 | last;
+            self.flush_outcomes();
+        }
+    }
+
+    fn stamp(&mut self, time: u64) {
+        self.stamped = time;
         self.bytes.push(TSC);
-        self.bytes.extend(&now.to_le_bytes()[..7]);
+        self.bytes.extend(&time.to_le_bytes()[..7]);
     }
 
     /// A packet with as few bytes of `address` as differ from the last one.
@@ -166,8 +201,13 @@ impl Encoder {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::instruction::Target;
 
-    const TIME: [u8; 8] = [0x19, 7, 6, 5, 4, 3, 2, 1];
+    const JUMP: Flow = Flow::Indirect(Target::Unknown);
+
+    fn time(ticks: u8) -> [u8; 8] {
+        [0x19, ticks, 0, 0, 0, 0, 0, 0]
+    }
 
     fn at(address: u64, flow: Flow) -> Instruction {
         Instruction {
@@ -179,23 +219,36 @@ mod tests {
 
     /// An encoder that has passed one plain instruction and expects 0x1002.
     fn started() -> Encoder {
-        let mut encoder = Encoder::new(|| 0xff01_0203_0405_0607);
+        let mut encoder = Encoder::new();
         encoder.executed(&at(0x1000, Flow::Plain), 0x1002);
         encoder
     }
 
     fn packets(events: impl FnOnce(&mut Encoder)) -> Vec<u8> {
         let mut encoder = started();
-        encoder.mark_taken();
+        encoder.take();
         events(&mut encoder);
-        encoder.pending().to_vec()
+        encoder.take()
     }
 
     #[test]
     fn trace_opens_with_a_sync_point_and_an_enable() {
-        let sync = [&[0x02, 0x82].repeat(8)[..], &TIME, &[0x99, 1, 0x02, 0x23]].concat();
-        let expected = [&sync[..], &TIME, &[0x31, 0x00, 0x10]].concat();
-        assert_eq!(started().pending(), expected);
+        let psb = [0x02, 0x82].repeat(8);
+        let sync = [&psb[..], &time(1), &[0x99, 1, 0x02, 0x23]].concat();
+        let expected = [&sync[..], &time(1), &[0x31, 0x00, 0x10]].concat();
+        assert_eq!(started().take(), expected);
+    }
+
+    #[test]
+    fn the_last_outcome_before_a_call_has_its_own_time() {
+        let bytes = packets(|encoder| {
+            let (target, condition) = (0x1002, None);
+            let branch = at(0x1002, Flow::Conditional { target, condition });
+            encoder.executed(&branch, 0x1002);
+            encoder.executed(&branch, 0x1004);
+            encoder.executed(&at(0x1004, Flow::Direct(0x2000)), 0x2000);
+        });
+        assert_eq!(bytes, [&[0b110][..], &time(4), &[0b100]].concat());
     }
 
     #[test]
@@ -210,7 +263,10 @@ mod tests {
             }
             encoder.executed(&at(address, Flow::Kernel), address + 2);
         });
-        assert_eq!(bytes, [&[0b1100_1100, 0b110][..], &TIME, &[0x01]].concat());
+        assert_eq!(
+            bytes,
+            [&[0b1100_1100, 0b110][..], &time(10), &[0x01]].concat()
+        );
     }
 
     #[test]
@@ -222,8 +278,8 @@ mod tests {
             (0xffff_ffff_ff60_0000, &[0x6d, 0, 0, 0x60, 0xff, 0xff, 0xff]),
             (0x80_0000_0000_0001, &[0xcd, 1, 0, 0, 0, 0, 0, 0x80, 0]),
         ] {
-            let jump = at(0x1002, Flow::Indirect);
-            assert_eq!(packets(|encoder| encoder.executed(&jump, target)), expected);
+            let bytes = packets(|encoder| encoder.executed(&at(0x1002, JUMP), target));
+            assert_eq!(bytes, [&time(3), expected].concat());
         }
     }
 
@@ -231,16 +287,17 @@ mod tests {
     fn a_diversion_names_the_instruction_that_did_not_run() {
         let bytes = packets(|encoder| encoder.executed(&at(0x3000, Flow::Plain), 0x3002));
         let (off, on) = ([0x3d, 0x02, 0x10, 0x01], [0x31, 0x00, 0x30]);
-        assert_eq!(bytes, [&TIME[..], &off, &TIME, &on].concat());
+        assert_eq!(bytes, [&time(2)[..], &off, &time(2), &on].concat());
     }
 
     #[test]
     fn sync_points_recur_and_carry_the_address() {
         let bytes = packets(|encoder| {
-            (0..3000).for_each(|_| encoder.executed(&at(0x1002, Flow::Indirect), 0x1002));
+            (0..800).for_each(|_| encoder.executed(&at(0x1002, JUMP), 0x1002));
         });
-        let sync = [&PSB[..], &TIME, &[0x99, 1, 0x3d, 0x02, 0x10, 0x02, 0x23]].concat();
-        let found = bytes.windows(sync.len()).filter(|window| *window == sync);
+        let end = [0x99, 1, 0x3d, 0x02, 0x10, 0x02, 0x23];
+        let is_sync = |window: &&[u8]| window.starts_with(SYNC) && window.ends_with(&end);
+        let found = bytes.windows(SYNC.len() + 8 + end.len()).filter(is_sync);
         assert_eq!(found.count(), 2);
     }
 }

@@ -1,4 +1,4 @@
-//! The ptrace requests that step a thread on x86-64: the only `unsafe` in this crate.
+//! The ptrace requests that step a thread on x86-64.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_long, c_uint};
@@ -67,12 +67,15 @@ unsafe fn fetch<T>(number: c_uint, pid: Pid) -> Result<T> {
 }
 
 /// Becomes the tracer of `pid` without stopping it. It then stops at exec and at exit, marks
-/// its system call stops, and dies with us rather than meet a breakpoint alone.
-pub(crate) fn seize(pid: Pid) -> Result<()> {
+/// its system call stops, and dies with us rather than meet a breakpoint alone. With `inherit`,
+/// all that holds for the threads and children that it starts.
+pub(crate) fn seize(pid: Pid, inherit: bool) -> Result<()> {
+    let births = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
     let options = libc::PTRACE_O_TRACESYSGOOD
         | libc::PTRACE_O_TRACEEXEC
         | libc::PTRACE_O_TRACEEXIT
-        | libc::PTRACE_O_EXITKILL;
+        | libc::PTRACE_O_EXITKILL
+        | if inherit { births } else { 0 };
     request(Request::Seize, pid, 0, options as usize)
 }
 
@@ -94,6 +97,12 @@ pub(crate) fn set_debug_register(pid: Pid, index: usize, value: u64) -> Result<(
 pub(crate) fn registers(pid: Pid) -> Result<Registers> {
     // SAFETY: the request writes a `user_regs_struct`, which is all integers.
     unsafe { fetch(libc::PTRACE_GETREGS as _, pid) }
+}
+
+/// What goes with the event that the thread stopped for: a thread's id, or an exit status.
+pub(crate) fn event_message(pid: Pid) -> Result<i32> {
+    // SAFETY: the request writes an unsigned long.
+    unsafe { fetch::<libc::c_ulong>(libc::PTRACE_GETEVENTMSG as _, pid) }.map(|word| word as i32)
 }
 
 /// The `si_code` of the signal that the thread stopped for.

@@ -1,212 +1,208 @@
-//! The loop of a recording: stops of the thread, signals to us, and checkpoints.
+//! A recording of a command: the processor's tape goes to a copier, as a stream or in snapshots.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use aux_base::Result;
-use aux_command::{Caught, Child, Received};
-use aux_core::TimeConv;
+use aux_base::{Result, Snapshot, counted};
+use aux_command::Child;
 use aux_drain::{CHECKPOINT_INTERVAL, Copier};
 use aux_perfdata::description::Description;
+use aux_perfdata::header::Circumstances;
 use aux_perfdata::sink::Sink;
-use rustix::process::{Signal, kill_process};
+use aux_trigger::{Lookout, Missed, Wishes};
 
 use crate::event;
-use crate::packets::Encoder;
-use crate::rings::{RingMemory, Rings};
-use crate::stepper::{Counts, Stepper};
-use crate::tracee::{Stop, Tracee};
+use crate::filter::Filters;
+use crate::history::History;
+use crate::processor::Processor;
+use crate::rings::RingMemory;
+use crate::tape::Counts;
+
+/// The longest that a poll keeps its caller from signals and commands.
+const SLICE: Duration = Duration::from_millis(10);
 
 /// SIGCHLD ends a nap early, unless another thread of a host program takes it. So naps
 /// start short, and double.
-const FIRST_NAP: Duration = Duration::from_millis(1);
+const FIRST_NAP: Duration = Duration::from_micros(200);
 
-/// How long a thread gets to stop so that we can let go of it. One in `vfork` may never.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-pub struct Session {
-    memory: RingMemory,
-    time: TimeConv,
-    follower: Follower,
+/// What to record.
+pub struct Plan {
+    pub keep: Keep,
+    pub filters: Filters,
+    pub wishes: Wishes,
+    pub on_death: bool,
+    /// Whether new threads and children are traced too.
+    pub inherit: bool,
+    pub starts_off: bool,
 }
 
-struct Follower {
-    stepper: Stepper,
-    child: Child,
-    signal: Option<Received>,
-    is_asked_to_stop: bool,
-    /// When we decided to end the recording before the command.
-    cut_short: Option<Instant>,
+pub enum Keep {
+    /// All the trace, through a data ring and an AUX ring with a watermark, of these sizes.
+    All([usize; 3]),
+    /// This many bytes, for snapshots.
+    Newest(usize),
+}
+
+enum Output {
+    Stream(RingMemory),
+    Snapshots(History),
+}
+
+pub struct Session {
+    /// Dropped first, which frees the command.
+    processor: Processor,
+    pub child: Child,
+    output: Output,
     next_checkpoint: Instant,
     nap: Duration,
     nap_ends: Instant,
 }
 
 impl Session {
-    /// Follows `child` from its exec. `sizes` are those of the data ring, the AUX ring and its
-    /// watermark, and `tsc` is a reading of that counter.
-    pub fn attach(child: Child, sizes: [usize; 3], tsc: u64, now: Instant) -> Result<Self> {
-        let (clock, time) = event::clock(tsc);
+    /// Forks a command with `fork`, and follows it from its exec.
+    pub fn launch(plan: Plan, fork: impl FnOnce() -> Result<Child>, now: Instant) -> Result<Self> {
+        let lookout = Lookout::new(&plan.wishes, plan.on_death)?;
+        let output = match plan.keep {
+            Keep::All(sizes) => Output::Stream(RingMemory::new(sizes)?),
+            Keep::Newest(bytes) => Output::Snapshots(History::new(bytes)),
+        };
+        let child = fork()?;
+        let mut processor = Processor::new(child.pid, plan.inherit, plan.filters, lookout)?;
+        processor.traces_from_exec = !plan.starts_off;
         Ok(Self {
-            memory: RingMemory::new(sizes, child.pid.as_raw_pid(), time)?,
-            time,
-            follower: Follower {
-                stepper: Stepper::new(Tracee::seize(child.pid)?, Encoder::new(clock)),
-                child,
-                signal: None,
-                is_asked_to_stop: false,
-                cut_short: None,
-                next_checkpoint: now + CHECKPOINT_INTERVAL,
-                nap: FIRST_NAP,
-                nap_ends: now,
-            },
+            processor,
+            child,
+            output,
+            next_checkpoint: now + CHECKPOINT_INTERVAL,
+            nap: FIRST_NAP,
+            nap_ends: now,
         })
     }
 
-    /// What the file says of the event `name`, on a machine with these CPUs.
-    pub fn description(&self, name: String, online_cpus: Vec<u32>) -> Description {
-        event::description(name, online_cpus, self.time)
+    /// What the file says of the event `name`.
+    pub fn description(&self, name: String) -> Description {
+        let circumstances = Circumstances {
+            time: Some(self.processor.shared.tape.time),
+            snapshot: matches!(self.output, Output::Snapshots(_)),
+            filter: self.processor.shared.filters.text.clone(),
+            ..Circumstances::default()
+        };
+        event::description(name, circumstances)
     }
 
-    pub fn child(&mut self) -> &mut Child {
-        &mut self.follower.child
-    }
-
-    /// The signal that ended the recording.
-    pub fn signal(&self) -> Option<i32> {
-        self.follower.signal.map(|received| received.signal)
-    }
-
-    pub fn was_cut_short(&self) -> bool {
-        self.follower.cut_short.is_some()
-    }
-
-    /// Whether the command has ended, or we have let go of it.
-    pub fn has_ended(&self) -> bool {
-        self.follower.has_ended()
-    }
-
-    /// Has the next polls let go of the command.
-    pub fn stop(&mut self) {
-        self.follower.is_asked_to_stop = true;
+    pub fn set_tracing(&mut self, on: bool) {
+        self.processor.set_tracing(on);
     }
 
     /// When to poll, unless a signal comes first.
     pub fn poll_at(&self) -> Instant {
-        self.follower.nap_ends
+        self.nap_ends
     }
 
-    /// Steps the thread until it may run for long, or a checkpoint is due.
-    pub fn poll(&mut self, signals: &Caught, copier: &mut Copier<impl Sink>) -> Result<()> {
-        let followed = (self.memory).fill(copier, |rings| self.follower.follow(signals, rings));
-        if followed.is_err() {
-            self.follower.cut_short.get_or_insert_with(Instant::now);
-        }
-        followed
-    }
-
-    /// Hands over the last of the trace.
-    pub fn finish(&mut self, copier: &mut Copier<impl Sink>) -> Result<()> {
-        let Follower {
-            stepper,
-            child,
-            signal,
-            cut_short,
-            ..
-        } = &mut self.follower;
-        if cut_short.is_some() {
-            // Now, since the output may keep us waiting.
-            child.ask_to_end(*signal);
-        }
-        self.memory.fill(copier, |rings| {
-            rings.publish(&mut stepper.encoder, &mut stepper.news);
-            if child.status.is_some() {
-                rings.publish_exit(&mut stepper.encoder);
+    /// Steps the threads for a moment, or until they all wait. Gives the snapshots to take now.
+    pub fn poll(&mut self, copier: &mut Copier<impl Sink>) -> Result<Vec<Snapshot>> {
+        let (began, mut due) = (Instant::now(), Vec::new());
+        self.nap_ends = began;
+        while due.is_empty() && began.elapsed() < SLICE {
+            let is_busy = self.processor.advance()?;
+            if let Output::Snapshots(history) = &mut self.output {
+                history.absorb(&mut self.processor, copier);
             }
-            rings.checkpoint(&mut stepper.encoder);
-            child.confirm_exec()
-        })
+            if !is_busy {
+                self.nap_ends = Instant::now() + self.nap;
+                self.nap = CHECKPOINT_INTERVAL.min(self.nap * 2);
+                break;
+            }
+            (due, self.nap) = (self.processor.shared.lookout.take_due(), FIRST_NAP);
+        }
+        let now = self.processor.shared.nanos();
+        self.processor.shared.lookout.look_for_stuck_calls(now);
+        due.extend(self.processor.shared.lookout.take_due());
+        self.check_child();
+        if began >= self.next_checkpoint {
+            self.next_checkpoint = Instant::now() + CHECKPOINT_INTERVAL;
+            self.settle(copier)?;
+            copier.sink.checkpoint();
+        }
+        self.publish(copier).map(|()| due)
     }
 
-    /// What the trace is, and what it lacks.
-    pub fn notes(&self) -> Vec<String> {
+    /// While we hold one of its threads, a wait for the child would take that one's stops.
+    fn check_child(&mut self) {
+        let pid = self.child.pid.as_raw_pid().cast_unsigned();
+        if let Some(status) = self.processor.status {
+            self.child.status = Some(ExitStatus::from_raw(status));
+        } else if !self.processor.holds(pid) {
+            self.child.check();
+        }
+    }
+
+    fn publish(&mut self, copier: &mut Copier<impl Sink>) -> Result<()> {
+        match &mut self.output {
+            Output::Stream(rings) => {
+                rings.publish(&mut self.processor.shared.tape.pieces, copier)?
+            }
+            Output::Snapshots(history) => history.absorb(&mut self.processor, copier),
+        }
+        copier.sink.hand_over();
+        Ok(())
+    }
+
+    /// Hands over all of a stream's packets so far.
+    pub fn settle(&mut self, copier: &mut Copier<impl Sink>) -> Result<()> {
+        self.processor.shared.tape.cut();
+        self.publish(copier)
+    }
+
+    /// Does nothing for a stream.
+    pub fn snapshot(&mut self, label: &Snapshot, copier: &mut Copier<impl Sink>) {
+        if let Output::Snapshots(history) = &mut self.output {
+            history.save(label, &mut self.processor, copier);
+        }
+    }
+
+    /// Lets go of every thread. Gives the snapshots that are still to be taken.
+    pub fn release(&mut self) -> Result<Vec<Snapshot>> {
+        self.processor.release()?;
+        self.check_child();
+        Ok(self.processor.shared.lookout.take_due())
+    }
+
+    /// The command's death by a signal, with the thread that took it. Or else the last crash of a child.
+    pub fn death(&self) -> Option<&Snapshot> {
+        self.processor.death.as_ref()
+    }
+
+    /// What had no snapshot, and notes on what the trace is and lacks.
+    pub fn account(&mut self) -> (Missed, Vec<String>) {
+        let Processor {
+            shared, given_up, ..
+        } = &mut self.processor;
         let Counts {
             traced,
             left_out,
             strayed,
-            offspring,
-        } = self.follower.stepper.counts;
-        let mut notes = vec![format!(
-            "a software trace, made under ptrace: {traced} instructions of the command's first thread"
-        )];
+        } = shared.tape.counts;
+        let (missed, mut notes) = shared.lookout.close();
+        let traced = counted(traced, "instruction");
+        notes.insert(0, format!("a software trace, made under ptrace: {traced}"));
         for (count, what) in [
-            (offspring, "threads and children that ran untraced"),
             (
                 left_out,
                 "instructions left out because no file holds them, as with JIT code",
             ),
             (
                 strayed,
-                "times that the thread slipped past the stepper and ran unseen",
+                "times that a thread slipped past the stepper and ran unseen",
             ),
         ] {
             notes.extend((count > 0).then(|| format!("{what}: {count}")));
         }
-        if !self.follower.stepper.has_debug_registers() {
-            notes.push(
-                "the kernel granted no hardware breakpoint, so stepping was several times slower"
-                    .into(),
-            );
-        }
-        notes
-    }
-}
-
-impl Follower {
-    fn has_ended(&self) -> bool {
-        self.child.status.is_some() || self.cut_short.is_some() && !self.stepper.is_attached()
-    }
-
-    fn follow(&mut self, signals: &Caught, rings: &mut Rings<impl Sink>) -> Result<()> {
-        self.heed_requests(signals, rings.copier.sink.must_stop());
-        while !self.has_ended() {
-            let stop = self.stepper.wait(self.stepper.stops_soon())?;
-            let is_running = stop.is_none();
-            if let Some(stop) = stop {
-                if let Stop::Ended(status) = stop {
-                    self.child.status = Some(ExitStatus::from_raw(status.as_raw()));
-                }
-                self.stepper.answer(stop)?;
-                rings.publish(&mut self.stepper.encoder, &mut self.stepper.news);
-                self.nap = FIRST_NAP;
-            }
-            let now = Instant::now();
-            if now >= self.next_checkpoint {
-                rings.checkpoint(&mut self.stepper.encoder);
-                (self.next_checkpoint, self.nap_ends) = (Instant::now() + CHECKPOINT_INTERVAL, now);
-                break;
-            }
-            if is_running {
-                self.nap_ends = now + self.nap;
-                self.nap = CHECKPOINT_INTERVAL.min(self.nap * 2);
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Starts to let go if a signal, the caller, the size limit or a failed write ends the recording.
-    fn heed_requests(&mut self, signals: &Caught, must_stop: bool) {
-        while signals.others.next().is_some() {}
-        self.signal = signals.endings.request().map(|request| request.first);
-        if self.child.status.is_none()
-            && (self.signal.is_some() || self.is_asked_to_stop || must_stop)
-        {
-            self.stepper.leave();
-            if self.cut_short.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                let _ = kill_process(self.child.pid, Signal::KILL);
-            }
-        }
+        notes.extend(given_up.take());
+        let slow =
+            "the kernel granted no hardware breakpoint, so stepping was several times slower";
+        notes.extend(shared.lacked_breakpoint.then(|| slow.into()));
+        (missed, notes)
     }
 }

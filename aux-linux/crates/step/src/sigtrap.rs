@@ -3,6 +3,9 @@
 //! If the signal is blocked or ignored when a trap comes, the kernel unblocks it and resets its
 //! action. We put both back before the command can tell: at its next system call or signal.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use rustix::io::Result;
 use rustix::process::Pid;
 
@@ -19,14 +22,16 @@ const SYSCALL_BYTES: u64 = 2;
 /// The kernel's `sigaction`: handler, flags, restorer and mask.
 pub(super) type Action = [u64; 4];
 
+/// One thread's.
 #[derive(Default)]
 pub(super) struct Sigtrap {
-    action: Action,
+    /// These two are its process's.
+    action: Rc<Cell<Action>>,
+    action_is_lost: Rc<Cell<bool>>,
     /// What the call that is under way will make the action, if it succeeds.
     pub requested: Option<Action>,
     blocked: bool,
     mask_is_lost: bool,
-    action_is_lost: bool,
     /// Whether one was sent while it was meant to be blocked.
     withheld: bool,
 }
@@ -35,13 +40,31 @@ impl Sigtrap {
     /// For a program that has just begun.
     pub fn inherited(ignored: bool) -> Self {
         Self {
-            action: [ignored.into(), 0, 0, 0],
+            action: Rc::new([ignored.into(), 0, 0, 0].into()),
             ..Self::default()
         }
     }
 
-    fn is_ignored(&self) -> bool {
-        self.action[0] == libc::SIG_IGN as u64
+    /// For another thread of the process.
+    pub fn shared(&self) -> Self {
+        Self {
+            action: self.action.clone(),
+            action_is_lost: self.action_is_lost.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// For a child of the process. Another thread's trap may have come just before the fork.
+    pub fn copied(&self) -> Self {
+        Self {
+            action: Rc::new(self.action.get().into()),
+            action_is_lost: Rc::new((self.handler() != libc::SIG_DFL).into()),
+            ..Self::default()
+        }
+    }
+
+    fn handler(&self) -> libc::sighandler_t {
+        self.action.get()[0] as _
     }
 
     /// The address of the action that a system call sets for SIGTRAP.
@@ -54,27 +77,27 @@ impl Sigtrap {
     /// A system call has returned `result`, or a handler has begun: either may change the mask.
     pub fn update(&mut self, pid: Pid, result: u64) -> Result<()> {
         if let Some(action) = self.requested.take().filter(|_| result == 0) {
-            self.action = action;
+            self.action.set(action);
         }
-        self.blocked = ptrace::change_mask(pid, |mask| mask)? & BIT != 0;
+        self.blocked = self.mask_is_lost || ptrace::change_mask(pid, |mask| mask)? & BIT != 0;
         Ok(())
     }
 
     /// A trap has come, or else a SIGTRAP that a process `sent`. True if that one must not be delivered.
     pub fn note(&mut self, sent: bool) -> bool {
-        let is_forced = self.blocked || self.is_ignored();
+        let is_forced = self.blocked || self.handler() == libc::SIG_IGN;
         self.mask_is_lost |= self.blocked;
-        self.action_is_lost |= is_forced && self.action[0] != libc::SIG_DFL as u64;
+        (self.action_is_lost).update(|lost| lost || is_forced && self.handler() != libc::SIG_DFL);
         self.withheld |= sent && self.blocked;
         sent && is_forced
     }
 
-    pub fn restore_mask(&mut self, pid: Pid) -> Result<()> {
+    pub fn restore_mask(&mut self, process: Pid, pid: Pid) -> Result<()> {
         if std::mem::take(&mut self.mask_is_lost) {
             ptrace::change_mask(pid, |mask| mask | BIT)?;
         }
         if std::mem::take(&mut self.withheld) {
-            signal_thread(pid, pid.as_raw_pid() as u32, libc::SIGTRAP);
+            signal_thread(process, pid.as_raw_pid() as u32, libc::SIGTRAP);
         }
         Ok(())
     }
@@ -82,11 +105,11 @@ impl Sigtrap {
     /// At the entry to a system call, turns it into one that restores the action, if that is lost.
     /// Gives the registers that at its exit will make the thread repeat the call that it meant.
     pub fn divert(&mut self, pid: Pid, call: &Registers) -> Result<Option<Registers>> {
-        if !std::mem::take(&mut self.action_is_lost) {
+        if !self.action_is_lost.take() {
             return Ok(None);
         }
         let address = call.rsp.wrapping_sub(RED_ZONE + size_of::<Action>() as u64);
-        for (word, offset) in self.action.into_iter().zip((0..).step_by(8)) {
+        for (word, offset) in self.action.get().into_iter().zip((0..).step_by(8)) {
             ptrace::write_word(pid, address.wrapping_add(offset), word)?;
         }
         let restoring = Registers {

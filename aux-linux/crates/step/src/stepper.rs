@@ -1,19 +1,25 @@
-//! Answers each stop of the thread: notes what ran since the last one, and sends it on.
+//! Answers each stop of one thread: notes what ran since the last one, and sends it on.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::{io, mem};
 
-use rustix::io::Errno;
-
-use super::code::{Code, Fetched, Mapping};
-use super::instruction::Flow;
-use super::leg::{Leg, Place};
-use super::packets::Encoder;
-use super::sigtrap::Sigtrap;
-use super::tracee::{Stop, Tracee};
-use crate::ptrace::{self, Registers, Resume};
-use aux_base::Context;
-use aux_base::{Error, ErrorKind, Result};
+use aux_base::{Context, Error, ErrorKind, Result};
 use aux_perfdata::procfs;
+use aux_trigger::Lookout;
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use crate::code::Fetched;
+use crate::event::TICK_NANOS;
+use crate::filter::Filters;
+use crate::instruction::{Flow, Instruction, Target};
+use crate::leg::{Leg, Place};
+use crate::process::Process;
+use crate::ptrace::{self, Registers, Resume};
+use crate::sigtrap::Sigtrap;
+use crate::tape::{Tape, Task};
+use crate::tracee::Tracee;
 
 /// The code segment of 32-bit programs.
 const USER32_CS: u64 = 0x23;
@@ -22,35 +28,45 @@ const USER32_CS: u64 = 0x23;
 /// two bytes of the system call and makes it again.
 const RESTART_RESULTS: [i64; 4] = [-512, -513, -514, -516];
 
-/// What a decoder must learn before it reads further trace.
-pub(super) enum News {
-    Named {
-        name: Vec<u8>,
-        by_exec: bool,
-    },
-    Mapped(Mapping),
-    /// Instructions ran that the trace lacks.
-    Gap,
-    /// The thread started its first thread or child, which we do not follow.
-    Offspring,
+const MAPPING_CALLS: [i64; 10] = [
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_mprotect,
+    libc::SYS_pkey_mprotect,
+    libc::SYS_remap_file_pages,
+    libc::SYS_shmat,
+    libc::SYS_shmdt,
+    libc::SYS_execve,
+    libc::SYS_execveat,
+];
+
+/// What all steppers work with.
+pub(super) struct Shared {
+    pub tape: Tape,
+    pub lookout: Lookout,
+    pub filters: Filters,
+    /// While it is false, threads run at full speed between system calls.
+    pub is_tracing: bool,
+    /// Whether each thread is to be let go at its next stop.
+    pub is_leaving: bool,
+    /// Whether a traced process may have threads that are not, and that map code unseen.
+    pub has_strangers: bool,
+    pub lacked_breakpoint: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Counts {
-    /// Instructions in the trace.
-    pub traced: u64,
-    /// Instructions that ran, but that no file holds for a decoder.
-    pub left_out: u64,
-    /// Times that the thread left the path that we knew, and ran unseen.
-    pub strayed: u64,
-    /// Threads and processes that the traced thread started.
-    pub offspring: u64,
+impl Shared {
+    pub fn nanos(&self) -> u64 {
+        self.tape.ticks() * TICK_NANOS
+    }
 }
 
-/// What the thread was last sent to do.
+/// What the thread is doing.
 enum Motion {
-    /// Nothing that we trace: it has yet to exec, or we have let go.
-    Untraced,
+    /// It runs untraced, or is new.
+    Free,
+    /// It is stopped, and waits for its turn and then this signal.
+    Ready(Box<Registers>, i32),
     Leg {
         leg: Leg,
         on_file: bool,
@@ -61,338 +77,346 @@ enum Motion {
     },
     IntoHandler,
     InSyscall,
+    Detached,
 }
 
 /// Why a stop could not be answered.
-enum Failure {
+pub(super) enum Failure {
     /// SIGKILL took the thread out of its stop. The next one says so.
     Killed,
     Other(Error),
 }
 
-type Answer<T = ()> = Result<T, Failure>;
+pub(super) type Answer<T = ()> = Result<T, Failure>;
 
 pub(super) struct Stepper {
-    pub encoder: Encoder,
-    pub news: Vec<News>,
-    pub counts: Counts,
-    tracee: Tracee,
-    /// `None` before the first exec.
-    code: Option<Code>,
+    pub task: Task,
+    pub name: Vec<u8>,
+    pub tracee: Tracee,
+    /// `None` before a command's exec.
+    pub process: Option<Rc<RefCell<Process>>>,
+    pub sigtrap: Sigtrap,
     motion: Motion,
-    /// How many instructions had been traced when one was last left out.
-    last_gap: Option<u64>,
-    sigtrap: Sigtrap,
     /// While the thread makes a system call of ours: the registers that it goes on with.
     diverted: Option<Registers>,
     suspended: bool,
-    leaving: bool,
-    attached: bool,
 }
 
 impl Stepper {
-    /// Trace starts when `tracee` next execs.
-    pub fn new(tracee: Tracee, encoder: Encoder) -> Self {
+    pub fn new(pid: u32, tracee: Tracee, sigtrap: Sigtrap) -> Self {
+        let tid = tracee.pid().as_raw_pid();
         Self {
-            encoder,
-            news: Vec::new(),
-            counts: Counts::default(),
+            task: (pid, tid.cast_unsigned()),
+            name: procfs::name(tid).unwrap_or_default(),
             tracee,
-            code: None,
-            motion: Motion::Untraced,
-            last_gap: None,
-            sigtrap: Sigtrap::default(),
+            process: None,
+            sigtrap,
+            motion: Motion::Free,
             diverted: None,
             suspended: false,
-            leaving: false,
-            attached: true,
         }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.motion, Motion::Ready(..))
     }
 
     /// Whether the next stop is only some instructions away.
     pub fn stops_soon(&self) -> bool {
-        !self.suspended && !matches!(self.motion, Motion::Untraced | Motion::InSyscall)
+        use Motion::*;
+        !self.suspended && matches!(self.motion, Leg { .. } | Step { .. } | IntoHandler)
     }
 
-    pub fn is_attached(&self) -> bool {
-        self.attached
+    pub fn is_free(&self) -> bool {
+        matches!(self.motion, Motion::Free)
     }
 
-    pub fn has_debug_registers(&self) -> bool {
-        self.tracee.has_debug_registers()
+    pub fn is_detached(&self) -> bool {
+        matches!(self.motion, Motion::Detached)
     }
 
-    /// Ends the trace at the next stop, which this hastens, and lets the thread run free.
-    pub fn leave(&mut self) {
-        if self.attached && !mem::replace(&mut self.leaving, true) {
-            // It fails only if the thread is gone, which the next stop reports.
-            let _ = ptrace::interrupt(self.tracee.pid());
-        }
+    /// Hastens its next stop. That fails only if the thread is gone, which a stop reports too.
+    pub fn interrupt(&self) {
+        let _ = ptrace::interrupt(self.tracee.pid());
     }
 
-    /// The thread's next stop. Unless `block`, only one that has already happened.
-    pub fn wait(&mut self, block: bool) -> Result<Option<Stop>> {
-        self.tracee.wait(block).context("wait for the command")
+    /// Reads the mappings of a process whose code this thread is about to run for the first time.
+    pub fn open_process(&mut self, shared: &mut Shared) -> Answer {
+        let process = Process::open(self.leader(), self.tracee.pid(), self.name.clone())?;
+        self.process = Some(Rc::new(process.into()));
+        self.refresh_mappings(shared)
     }
 
-    /// Answers `stop`. After an error the trace is whole up to there, and the thread runs free.
-    pub fn answer(&mut self, stop: Stop) -> Result<()> {
-        self.suspended = false;
-        let answer = match stop {
-            Stop::Syscall => self.at_syscall(),
-            Stop::Signal(signal) => self.at_signal(signal),
-            Stop::Exec => self.at_exec(),
-            Stop::Notice { suspended } => self.at_notice(suspended),
-            Stop::Exiting => self.settle_and_detach(),
-            Stop::Ended(_) => {
-                self.end_trace();
-                Ok(())
-            }
-        };
-        match answer {
-            Ok(()) | Err(Failure::Killed) => Ok(()),
-            Err(Failure::Other(error)) => {
-                let _ = self.detach(0);
-                Err(error)
-            }
-        }
+    fn leader(&self) -> Pid {
+        Pid::from_raw(self.task.0.cast_signed()).unwrap_or(self.tracee.pid())
     }
 
-    fn at_exec(&mut self) -> Answer {
-        let code = Code::open(self.tracee.pid());
-        self.code =
-            Some(code.context("read the command's memory, which needs a readable program")?);
-        self.note_name(true);
-        self.sigtrap = Sigtrap::inherited(self.tracee.ignores(libc::SIGTRAP));
-        self.enter_syscall()
+    /// It must be a new stepper, as nothing is left of the last program.
+    pub fn at_exec(&mut self, shared: &mut Shared) -> Answer {
+        let (pid, tid) = self.task;
+        (shared.tape).records(self.task, |records| {
+            records.comm(pid, tid, &self.name, true)
+        });
+        self.open_process(shared)?;
+        self.enter_syscall(shared)
     }
 
-    fn at_syscall(&mut self) -> Answer {
+    pub fn at_syscall(&mut self, shared: &mut Shared) -> Answer {
         let (pid, registers) = (self.tracee.pid(), self.tracee.registers()?);
         if let Some(rewound) = self.diverted.take() {
             ptrace::set_registers(pid, &rewound)?;
             return Ok(self.tracee.resume(Resume::ToSyscall, 0)?);
         }
-        if !matches!(self.motion, Motion::InSyscall) {
-            self.sigtrap.restore_mask(pid)?;
-            self.diverted = self.sigtrap.divert(pid, &registers)?;
-            if self.diverted.is_some() {
-                return Ok(self.tracee.resume(Resume::ToSyscall, 0)?);
-            }
-            let both = Sigtrap::action_in(&registers).zip(self.code.as_ref());
-            self.sigtrap.requested = both.and_then(|(address, code)| code.read(address));
+        if matches!(self.motion, Motion::InSyscall) {
+            return self.leave_syscall(registers, shared);
         }
-        match mem::replace(&mut self.motion, Motion::Untraced) {
-            Motion::InSyscall => return self.leave_syscall(&registers),
+        self.restore_mask()?;
+        self.diverted = self.sigtrap.divert(pid, &registers)?;
+        if self.diverted.is_some() {
+            return Ok(self.tracee.resume(Resume::ToSyscall, 0)?);
+        }
+        self.sigtrap.requested = Sigtrap::action_in(&registers).and_then(|at| self.read(at));
+        match mem::replace(&mut self.motion, Motion::InSyscall) {
             Motion::Leg { leg, on_file } => {
-                self.note_leg(&leg, leg.progress_at_syscall(registers.rip), on_file);
+                let progress = leg.progress_at_syscall(registers.rip);
+                self.note_leg(&leg, progress, on_file, shared);
             }
-            _ => self.note_stray(),
+            Motion::Free => {}
+            _ => shared.tape.strayed(),
         }
-        self.enter_syscall()
+        self.enter_syscall(shared)
     }
 
-    fn enter_syscall(&mut self) -> Answer {
-        if self.leaving {
-            return self.detach(0);
+    fn enter_syscall(&mut self, shared: &Shared) -> Answer {
+        match shared.is_leaving {
+            true => self.detach(0),
+            false => self.go(Motion::InSyscall, Resume::ToSyscall, 0),
         }
-        self.go(Motion::InSyscall, Resume::ToSyscall, 0)
     }
 
-    fn leave_syscall(&mut self, registers: &Registers) -> Answer {
-        match registers.orig_rax as i64 {
-            libc::SYS_clone | libc::SYS_clone3 | libc::SYS_fork | libc::SYS_vfork
-                if registers.rax as i64 > 0 =>
-            {
-                self.news
-                    .extend((self.counts.offspring == 0).then_some(News::Offspring));
-                self.counts.offspring += 1;
-            }
-            libc::SYS_prctl if registers.rdi == libc::PR_SET_NAME as u64 => {
-                self.note_name(false);
-            }
-            _ => {}
+    fn leave_syscall(&mut self, registers: Registers, shared: &mut Shared) -> Answer {
+        let call = registers.orig_rax as i64;
+        if call == libc::SYS_prctl && registers.rdi == libc::PR_SET_NAME as u64 {
+            self.note_name(shared);
         }
         self.sigtrap.update(self.tracee.pid(), registers.rax)?;
-        // After every call, since it may have waited for another thread to map code.
-        self.refresh_mappings()?;
-        self.send_on(registers, 0)
+        // Any call may have waited for a stranger to map code.
+        if MAPPING_CALLS.contains(&call) || shared.has_strangers && shared.is_tracing {
+            self.refresh_mappings(shared)?;
+        }
+        self.await_turn(registers, 0, shared)
     }
 
-    fn at_signal(&mut self, signal: i32) -> Answer {
-        if self.code.is_none() {
+    pub fn at_signal(&mut self, signal: i32, shared: &mut Shared) -> Answer {
+        if self.process.is_none() {
             return Ok(self.tracee.resume(Resume::Freely, signal)?);
         }
         let trap = match signal {
             libc::SIGTRAP => Some(ptrace::signal_code(self.tracee.pid())?),
             _ => None,
         };
+        if self.is_free() {
+            self.catch_up(shared)?;
+        }
         // The kernel announces a handler's first instruction with the code SIGTRAP.
         let in_handler = trap == Some(libc::SIGTRAP) && matches!(self.motion, Motion::IntoHandler);
         let withheld = match trap {
+            _ if self.is_free() => false,
             _ if in_handler => self.sigtrap.update(self.tracee.pid(), 0).map(|()| true)?,
             Some(libc::TRAP_HWBKPT | libc::TRAP_TRACE) => !self.sigtrap.note(false),
             Some(code) => self.sigtrap.note(code <= 0),
             None => false,
         };
         let registers = self.tracee.registers()?;
-        self.settle(place(&registers), trap);
+        let has_moved = self.settle(place(&registers), trap, shared) || in_handler;
+        if has_moved && shared.lookout.watches(self.task.0, registers.rip) {
+            let stack = (registers.rsp, self.read(registers.rsp).unwrap_or(0));
+            (shared.lookout).arrived(self.task, registers.rip, stack, shared.nanos());
+        }
         if !withheld {
             // A handler's frame saves the mask.
-            self.sigtrap.restore_mask(self.tracee.pid())?;
+            self.restore_mask()?;
         }
-        self.send_on(&registers, if withheld { 0 } else { signal })
+        self.await_turn(registers, if withheld { 0 } else { signal }, shared)
     }
 
-    fn at_notice(&mut self, suspended: bool) -> Answer {
+    pub fn at_notice(&mut self, suspended: bool, shared: &mut Shared) -> Answer {
         // A trap of ours that is still on its way would kill a thread that we had let go.
-        if self.leaving && !self.tracee.has_pending_trap() {
-            return self.settle_and_detach();
+        if shared.is_leaving && !self.tracee.has_pending_trap() && self.diverted.is_none() {
+            return self.settle_and_detach(shared);
         }
-        self.suspended = suspended && !self.leaving;
+        self.suspended = suspended && !shared.is_leaving;
+        if self.is_free() && !self.suspended && self.process.is_some() {
+            self.catch_up(shared)?;
+            return self.await_turn(self.tracee.registers()?, 0, shared);
+        }
         Ok(self.tracee.carry_on(self.suspended)?)
     }
 
-    fn settle_and_detach(&mut self) -> Answer {
-        self.settle(place(&self.tracee.registers()?), None);
+    pub fn settle_and_detach(&mut self, shared: &mut Shared) -> Answer {
+        self.settle(place(&self.tracee.registers()?), None, shared);
         self.detach(0)
     }
 
-    fn detach(&mut self, signal: i32) -> Answer {
-        self.encoder.pause();
-        self.motion = Motion::Untraced;
-        self.leaving = true;
+    pub fn detach(&mut self, signal: i32) -> Answer {
+        self.restore_mask()?;
         self.tracee.detach(signal)?;
-        self.attached = false;
+        self.motion = Motion::Detached;
         Ok(())
     }
 
-    fn end_trace(&mut self) {
-        self.encoder.pause();
-        self.motion = Motion::Untraced;
-        self.attached = false;
+    fn restore_mask(&mut self) -> Answer {
+        Ok(self
+            .sigtrap
+            .restore_mask(self.leader(), self.tracee.pid())?)
     }
 
-    /// Notes what ran before a stop at `place`. `trap` is the code of a SIGTRAP.
-    fn settle(&mut self, place: Place, trap: Option<i32>) {
-        let stepped = trap == Some(libc::TRAP_TRACE);
-        match mem::replace(&mut self.motion, Motion::Untraced) {
+    /// Learns what changed while the thread ran free.
+    fn catch_up(&mut self, shared: &mut Shared) -> Answer {
+        self.sigtrap.update(self.tracee.pid(), 0)?;
+        self.refresh_mappings(shared)
+    }
+
+    /// Notes what ran before a stop at `place`, and says if anything did. `trap` is the code of a SIGTRAP.
+    fn settle(&mut self, place: Place, trap: Option<i32>, shared: &mut Shared) -> bool {
+        let began = shared.tape.ticks();
+        match mem::replace(&mut self.motion, Motion::InSyscall) {
             Motion::Leg { leg, on_file } => {
                 let progress = leg.progress(place, trap == Some(libc::TRAP_HWBKPT));
-                self.note_leg(&leg, progress, on_file);
+                self.note_leg(&leg, progress, on_file, shared);
             }
             Motion::Step { from, fetched } => {
                 // A step that stays put ran a branch to itself, or one round of a `rep`.
                 let loops = fetched.is_some_and(|at| at.instruction.can_lead_to(from));
-                if place.address != from || (stepped && loops) {
-                    self.note_step(fetched, place.address);
+                if place.address != from || (trap == Some(libc::TRAP_TRACE) && loops) {
+                    let known = fetched.filter(|at| at.on_file).map(|at| at.instruction);
+                    match known {
+                        Some(known) if !known.can_lead_to(place.address) => shared.tape.strayed(),
+                        _ => self.note(from, known.as_ref(), place.address, shared),
+                    }
                 }
             }
             // Another thread took the handler away, and an instruction ran instead.
             Motion::IntoHandler if matches!(trap, Some(libc::TRAP_TRACE | libc::TRAP_BRKPT)) => {
-                self.note_stray();
+                shared.tape.strayed();
             }
-            Motion::IntoHandler | Motion::InSyscall | Motion::Untraced => {}
+            _ => {}
+        }
+        shared.tape.ticks() != began
+    }
+
+    fn note_leg(&self, leg: &Leg, progress: Option<usize>, on_file: bool, shared: &mut Shared) {
+        let Some(count) = progress else {
+            return shared.tape.strayed();
+        };
+        for (instruction, next) in leg.steps().take(count) {
+            let known = Some(instruction).filter(|_| on_file);
+            self.note(instruction.address, known, next, shared);
         }
     }
 
-    fn note_leg(&mut self, leg: &Leg, progress: Option<usize>, on_file: bool) {
-        match progress {
-            None => self.note_stray(),
-            Some(count) if on_file => {
-                for (instruction, next) in leg.steps().take(count) {
-                    self.encoder.executed(instruction, next);
-                }
-                self.counts.traced += count as u64;
-            }
-            Some(count) => self.note_left_out(count as u64),
+    /// The instruction at `address` has led to `next`. It is `known` if a decoder will see the same.
+    fn note(&self, address: u64, known: Option<&Instruction>, next: u64, shared: &mut Shared) {
+        let Some(filters) = (self.process.as_ref()).map(|process| process.borrow()) else {
+            return;
+        };
+        let filters = &filters.filters;
+        shared.is_tracing &= !filters.stops_at(address);
+        match known {
+            _ if !shared.is_tracing || !filters.wants(address) => shared.tape.pass(1),
+            Some(instruction) => shared.tape.executed(self.task, instruction, next),
+            None => shared.tape.left_out(),
         }
     }
 
-    fn note_step(&mut self, fetched: Option<Fetched>, next: u64) {
-        match fetched.filter(|at| at.on_file).map(|at| at.instruction) {
-            Some(instruction) if instruction.can_lead_to(next) => {
-                self.encoder.executed(&instruction, next);
-                self.counts.traced += 1;
-            }
-            Some(_) => self.note_stray(),
-            None => self.note_left_out(1),
+    pub fn note_name(&mut self, shared: &mut Shared) {
+        let (pid, tid) = self.task;
+        if let Some(name) = procfs::name(tid.cast_signed()).filter(|name| *name != self.name) {
+            (shared.tape).records(self.task, |records| records.comm(pid, tid, &name, false));
+            self.name = name;
         }
     }
 
-    fn note_left_out(&mut self, count: u64) {
-        self.encoder.pause();
-        self.counts.left_out += count;
-        // One gap for each stretch between traced instructions.
-        if count > 0 && self.last_gap.replace(self.counts.traced) != Some(self.counts.traced) {
-            self.news.push(News::Gap);
+    fn refresh_mappings(&self, shared: &mut Shared) -> Answer {
+        let refresh = |process: &Rc<RefCell<Process>>| process.borrow_mut().refresh(shared);
+        Ok((self.process.iter().try_for_each(refresh)).context("read the command's mappings")?)
+    }
+
+    fn read<T: zerocopy::FromBytes + zerocopy::IntoBytes>(&self, address: u64) -> Option<T> {
+        self.process.as_ref()?.borrow().code.read(address)
+    }
+
+    /// A thread that is not to be traced needs no turn.
+    fn await_turn(&mut self, registers: Registers, signal: i32, shared: &mut Shared) -> Answer {
+        self.motion = Motion::Ready(Box::new(registers), signal);
+        match shared.is_tracing && !shared.is_leaving {
+            true => Ok(()),
+            false => self.send_on(shared),
         }
     }
 
-    fn note_name(&mut self, by_exec: bool) {
-        let name = procfs::name(self.tracee.pid().as_raw_pid()).unwrap_or_default();
-        self.news.push(News::Named { name, by_exec });
-    }
-
-    fn note_stray(&mut self) {
-        self.encoder.overflow();
-        self.counts.strayed += 1;
-        self.news.push(News::Gap);
-    }
-
-    fn refresh_mappings(&mut self) -> Answer {
-        let Some(code) = &mut self.code else {
+    /// Sends a ready thread as far as we can foresee.
+    pub fn send_on(&mut self, shared: &mut Shared) -> Answer {
+        let (Motion::Ready(registers, signal), Some(process)) =
+            (&self.motion, self.process.clone())
+        else {
             return Ok(());
         };
-        for mapping in code.refresh().context("read the command's mappings")? {
-            // Trace resumes with a timestamp, which places it after the news.
-            self.encoder.pause();
-            self.news.push(News::Mapped(mapping));
+        let (registers, signal, mut process) = (**registers, *signal, process.borrow_mut());
+        self.motion = Motion::InSyscall;
+        if signal != 0 {
+            process.last_signal = Some((signal, self.task.1));
         }
-        Ok(())
-    }
-
-    /// Sends the thread as far as we can foresee, delivering `signal` unless that is 0.
-    fn send_on(&mut self, registers: &Registers, signal: i32) -> Answer {
-        if self.leaving {
+        if shared.is_leaving {
             return self.detach(signal);
         }
         if registers.cs == USER32_CS {
             let why = "step// traces only 64-bit code, and the command has entered 32-bit code";
             return Err(Error::new(ErrorKind::Unsupported, why).into());
         }
+        if !shared.is_tracing {
+            self.tracee.clear_breakpoint()?;
+            return self.go(Motion::Free, Resume::ToSyscall, signal);
+        }
         if signal != 0 && self.tracee.catches(signal) {
-            self.encoder.pause();
+            shared.tape.pass(0);
             return self.go(Motion::IntoHandler, Resume::OneStep, signal);
         }
-        let start = place(registers);
-        if !self
-            .code
-            .as_ref()
-            .is_some_and(|code| code.is_mapped(start.address))
-        {
-            self.refresh_mappings()?;
+        if !process.code.is_mapped(place(&registers).address) {
+            (process.refresh(shared)).context("read the command's mappings")?;
         }
-        let (motion, how) = self.plan(start)?;
+        let (motion, how) = self.plan(&registers, &mut process, &shared.lookout)?;
+        shared.lacked_breakpoint |= !self.tracee.has_debug_registers();
         self.go(motion, how, signal)
     }
 
-    fn plan(&mut self, start: Place) -> Answer<(Motion, Resume)> {
-        let mut fetch = |address| self.code.as_mut()?.fetch(address);
+    fn plan(
+        &mut self,
+        registers: &Registers,
+        Process { code, .. }: &mut Process,
+        lookout: &Lookout,
+    ) -> Answer<(Motion, Resume)> {
+        let (start, pid) = (place(registers), self.task.0);
+        let (from, fetched) = (start.address, code.fetch(start.address));
+        let target = match fetched.map(|at| at.instruction.flow) {
+            Some(Flow::Indirect(Target::Return)) => code.read(registers.rsp),
+            Some(Flow::Indirect(Target::Register(number))) => Some(numbered(registers, number)),
+            _ => None,
+        };
+        let target = target.filter(|&target| code.is_mapped(target));
+        // A leg ends at whatever the lookout watches.
+        let fetch = |address| {
+            let is_watched = address != from && lookout.watches(pid, address);
+            let fetched = code.fetch(address).filter(|at| at.fixed && !is_watched);
+            fetched.map(|at| at.instruction)
+        };
         if self.tracee.has_debug_registers()
-            && let Some(leg) = Leg::plan(start, |address| {
-                fetch(address)
-                    .filter(|at| at.fixed)
-                    .map(|at| at.instruction)
-            })
-            && leg
-                .breakpoint()
-                .map_or(Ok(true), |address| self.tracee.break_at(address))?
+            && let Some(leg) = Leg::plan(start, target, fetch)
+            && (leg.breakpoint()).map_or(Ok(true), |address| self.tracee.break_at(address))?
         {
             return Ok((Motion::Leg { leg, on_file: true }, Resume::ToSyscall));
         }
-        let from = start.address;
-        Ok(match fetch(from) {
+        Ok(match fetched {
             Some(Fetched {
                 instruction,
                 on_file,
@@ -420,6 +444,12 @@ fn place(registers: &Registers) -> Place {
         address: registers.rip.wrapping_sub(if restarts { 2 } else { 0 }),
         flags: registers.eflags,
     }
+}
+
+fn numbered(r: &Registers, number: u8) -> u64 {
+    let low = [r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi];
+    let high = [r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15];
+    [low, high].as_flattened()[usize::from(number)]
 }
 
 impl From<Errno> for Failure {

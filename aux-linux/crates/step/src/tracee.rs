@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::io::{Errno, Result, retry_on_intr};
-use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
+use rustix::process::{Pid, WaitOptions};
 
 use crate::ptrace::{self, Registers, Resume};
 use aux_base::{Error, ErrorKind};
@@ -19,12 +19,37 @@ pub(super) enum Stop {
     Signal(i32),
     /// Inside a successful exec.
     Exec,
-    /// Stopped by job control, or else continued or interrupted.
+    /// Inside a call that has made a thread or a process.
+    Birth,
+    /// Stopped by job control, or else new, continued or interrupted.
     Notice { suspended: bool },
     /// About to end.
     Exiting,
-    /// The whole process has ended.
-    Ended(WaitStatus),
+    /// It ended, with this status, before we could let go of it.
+    Ended(i32),
+}
+
+/// The next stop of any of this thread's tracees. Unless `block`, only one that has already happened.
+pub(super) fn next_stop(block: bool) -> Result<Option<(Pid, Stop)>> {
+    // Tracees count as any kind of child. So this leaves the host program's own children alone.
+    let only_tracees = (libc::__WCLONE | libc::__WNOTHREAD).cast_unsigned();
+    let mut options = WaitOptions::from_bits_retain(only_tracees);
+    options.set(WaitOptions::NOHANG, !block);
+    let Some((pid, status)) = retry_on_intr(|| rustix::process::wait(options))? else {
+        return Ok(None);
+    };
+    let stop = match (status.stopping_signal(), status.as_raw() >> 16) {
+        (None, _) => Stop::Ended(status.as_raw()),
+        (Some(signal), 0) if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
+        (Some(signal), 0) => Stop::Signal(signal),
+        (_, libc::PTRACE_EVENT_EXEC) => Stop::Exec,
+        (_, libc::PTRACE_EVENT_EXIT) => Stop::Exiting,
+        (Some(signal), libc::PTRACE_EVENT_STOP) => Stop::Notice {
+            suspended: signal != libc::SIGTRAP,
+        },
+        _ => Stop::Birth,
+    };
+    Ok(Some((pid, stop)))
 }
 
 pub(super) struct Tracee {
@@ -37,44 +62,24 @@ pub(super) struct Tracee {
 }
 
 impl Tracee {
-    /// Takes hold of our child, which keeps running.
-    pub fn seize(pid: Pid) -> aux_base::Result<Self> {
-        ptrace::seize(pid).map_err(|errno| refusal(pid, errno))?;
-        Ok(Self {
+    /// Takes hold of a thread, which keeps running.
+    pub fn seize(pid: Pid, inherit: bool) -> aux_base::Result<Self> {
+        ptrace::seize(pid, inherit).map_err(|errno| refusal(pid, errno))?;
+        Ok(Self::held(pid))
+    }
+
+    /// One that is ours already, and whose debug registers are clear, as after a fork or an exec.
+    pub fn held(pid: Pid) -> Self {
+        Self {
             pid,
             breakpoint: None,
             has_debug_registers: true,
             last_resume: Resume::Freely,
-        })
+        }
     }
 
     pub fn pid(&self) -> Pid {
         self.pid
-    }
-
-    /// The next stop. Unless `block`, only one that has already happened.
-    pub fn wait(&mut self, block: bool) -> Result<Option<Stop>> {
-        let mut options = WaitOptions::empty();
-        options.set(WaitOptions::NOHANG, !block);
-        let Some((_, status)) = retry_on_intr(|| waitpid(Some(self.pid), options))? else {
-            return Ok(None);
-        };
-        let Some(signal) = status.stopping_signal() else {
-            return Ok(Some(Stop::Ended(status)));
-        };
-        Ok(Some(match status.as_raw() >> 16 {
-            0 if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
-            0 => Stop::Signal(signal),
-            libc::PTRACE_EVENT_EXEC => {
-                // The kernel clears the debug registers for the new program.
-                self.breakpoint = None;
-                Stop::Exec
-            }
-            libc::PTRACE_EVENT_EXIT => Stop::Exiting,
-            _ => Stop::Notice {
-                suspended: signal != libc::SIGTRAP,
-            },
-        }))
     }
 
     pub fn registers(&self) -> Result<Registers> {
@@ -120,11 +125,13 @@ impl Tracee {
         self.has_debug_registers
     }
 
+    pub fn clear_breakpoint(&mut self) -> Result<()> {
+        (self.breakpoint.take()).map_or(Ok(()), |_| ptrace::set_debug_register(self.pid, 7, 0))
+    }
+
     /// Lets go of the stopped thread. The breakpoint would outlive that, and kill it.
     pub fn detach(&mut self, signal: i32) -> Result<()> {
-        if self.breakpoint.take().is_some() {
-            ptrace::set_debug_register(self.pid, 7, 0)?;
-        }
+        self.clear_breakpoint()?;
         self.resume(Resume::Detach, signal)
     }
 
@@ -162,8 +169,10 @@ fn refusal(pid: Pid, errno: Errno) -> Error {
         nonzero("TracerPid:"),
         scope.trim(),
         nonzero("Seccomp:").is_some(),
+        status_field(pid, "PPid:") == Some(std::process::id().to_string()),
     );
     let (kind, why) = match errno {
+        Errno::SRCH => (ErrorKind::Usage, format!("there is no thread {pid}")),
         Errno::PERM | Errno::ACCESS => (ErrorKind::Permission, why),
         _ => (
             ErrorKind::Unsupported,
@@ -177,7 +186,12 @@ fn refusal(pid: Pid, errno: Errno) -> Error {
     )
 }
 
-fn explain_refusal(tracer: Option<String>, yama_scope: &str, has_seccomp: bool) -> String {
+fn explain_refusal(
+    tracer: Option<String>,
+    yama_scope: &str,
+    has_seccomp: bool,
+    is_our_child: bool,
+) -> String {
     match (tracer, yama_scope) {
         (Some(tracer), _) => format!(
             "process {tracer} already traces the command, and a thread has one tracer. \
@@ -189,6 +203,11 @@ fn explain_refusal(tracer: Option<String>, yama_scope: &str, has_seccomp: bool) 
         (_, "2") => "kernel.yama.ptrace_scope is 2, which keeps ptrace for CAP_SYS_PTRACE. \
                      Run as root, or `sysctl kernel.yama.ptrace_scope=1`"
             .into(),
+        (_, "1") if !is_our_child => {
+            "kernel.yama.ptrace_scope is 1, so the child must allow it with \
+                     `prctl(PR_SET_PTRACER, getppid())`, which lasts through an exec"
+                .into()
+        }
         _ if has_seccomp => "a seccomp filter is in force. In a container, allow ptrace: \
                              `docker run --cap-add SYS_PTRACE`"
             .into(),
@@ -209,8 +228,9 @@ mod tests {
             (None, "1", true, "seccomp"),
             (None, "", false, "security module"),
         ] {
-            let why = explain_refusal(tracer.map(String::from), scope, seccomp);
+            let why = explain_refusal(tracer.map(String::from), scope, seccomp, true);
             assert!(why.contains(expected), "{why}");
         }
+        assert!(explain_refusal(None, "1", true, false).contains("PR_SET_PTRACER"));
     }
 }

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use aux_base::{Reason, Snapshot};
 use aux_core::record::Header;
-use aux_core::{Attr, Position};
+use aux_core::{Attr, AuxFlags, Position};
 use aux_perfdata::index::Index;
 use aux_perfdata::label;
 use aux_perfdata::layout::{Auxtrace, kind};
@@ -238,6 +238,13 @@ impl Framer {
         self.staging.close();
         capped
     }
+
+    fn label(&mut self, flags: AuxFlags, snapshot: &Snapshot, trailer: Trailer) {
+        let (out, attr) = (&mut self.sideband, &self.attr);
+        if !self.capped {
+            label::write(flags, snapshot, &mut Sideband { out, attr, trailer });
+        }
+    }
 }
 
 impl RecordSink for Store {
@@ -286,18 +293,14 @@ impl Sink for Store {
     }
 
     fn label(&mut self, snapshot: &Snapshot, trailer: Trailer) {
-        let Framer {
-            sideband: out,
-            attr,
-            capped,
-            ..
-        } = &mut self.framer;
-        if !*capped {
-            label::write(snapshot, &mut Sideband { out, attr, trailer });
-        }
+        (self.framer).label(label::OF_SNAPSHOT, snapshot, trailer);
         if !matches!(snapshot.reason, Reason::Request | Reason::End) {
             (self.seeker.iter()).for_each(|seeker| seeker.binaries.keep_in_cache());
         }
+    }
+
+    fn ending(&mut self, cause: &Snapshot) {
+        (self.framer).label(label::OF_ENDING, cause, Trailer::default());
     }
 
     fn open_chunk(&self) -> Option<u32> {

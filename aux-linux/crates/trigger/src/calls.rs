@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use aux_base::Reason;
+
 /// In nanoseconds, like every time here. A call is stuck after ten times the limit, and at least this.
 const LEAST_PATIENCE: u64 = 1_000_000_000;
 /// Of deeper recursion only the outer calls are timed, and they hold the rest.
@@ -81,6 +83,15 @@ pub(crate) struct Slow {
     pub has_returned: bool,
 }
 
+impl Slow {
+    pub fn reason(&self) -> Reason {
+        match self.has_returned {
+            true => Reason::SlowCall,
+            false => Reason::StuckCall,
+        }
+    }
+}
+
 impl Calls {
     pub fn new(limit: u64, sites: usize) -> Self {
         Self {
@@ -97,6 +108,18 @@ impl Calls {
 
     pub fn slots(&self) -> usize {
         self.sites.len()
+    }
+
+    pub fn watches(&self, address: u64) -> bool {
+        (self.sites.iter().flatten()).any(|site| site.address == address)
+    }
+
+    /// Watches one more site, for a source that needs no breakpoint for it.
+    pub fn add_site(&mut self, address: u64) {
+        if !self.watches(address) {
+            self.sites.push(None);
+            self.watched(self.sites.len() - 1, address, 0, false);
+        }
     }
 
     pub fn knows_no_site(&self) -> bool {

@@ -207,6 +207,20 @@ impl Finder {
         self.homes.get(&function).is_some_and(|home| home == path)
     }
 
+    pub fn tell_unfound(&self, is_last: bool, notes: &mut Notes) {
+        let when = match is_last {
+            true => "in any traced program or library; it may be inlined, stripped or misspelled",
+            false => "so far; programs and libraries are searched as they are loaded",
+        };
+        for (index, Function { name, .. }) in self.functions.iter().enumerate() {
+            if !self.homes.contains_key(&index) {
+                notes.tell(format!(
+                    "{SNAPSHOT_ON} has found no function {name:?} {when}"
+                ));
+            }
+        }
+    }
+
     /// Each of the `wanted` functions that `mapping` holds, with its address.
     pub fn find(
         &mut self,

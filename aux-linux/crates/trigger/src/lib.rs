@@ -10,6 +10,7 @@ mod calls;
 mod census;
 mod deaths;
 mod function;
+mod lookout;
 mod news;
 mod pace;
 mod tripwires;
@@ -26,6 +27,7 @@ use rustix::event::epoll;
 
 use self::deaths::Deaths;
 use self::function::Function;
+pub use self::lookout::Lookout;
 use self::pace::Paces;
 use self::watch::Watch;
 
@@ -68,31 +70,33 @@ pub struct Missed {
 }
 
 impl Wishes {
+    /// For triggers that take a breakpoint each.
     pub fn check(&self) -> Result<Checked> {
-        let functions: Vec<_> = (self.functions.iter())
-            .map(|text| Function::parse(text))
-            .collect::<Result<_>>()?;
-        let mut timing = None;
-        if !functions.is_empty() {
-            let needed = functions.len() + usize::from(self.slower_than.is_some());
+        let mut checked = self.parse()?;
+        let count = checked.functions.len();
+        if count > 0 {
             let slots = breakpoint::slots()?;
-            if needed > slots {
-                let count = functions.len();
+            if count + usize::from(self.slower_than.is_some()) > slots {
                 return Err(Error::usage(format!(
                     "{SNAPSHOT_ON} names {count} functions, and this CPU has {slots} breakpoints free; \
                      each function takes one, and {SLOWER_THAN} at least one more"
                 )));
             }
-            let nanos = |time: Duration| time.as_nanos().min(1 << 59) as u64;
-            timing = (self.slower_than).map(|time| (nanos(time), slots - functions.len()));
-        } else if self.slower_than.is_some() {
+            checked.timing = checked.timing.map(|(limit, _)| (limit, slots - count));
+        }
+        Ok(checked)
+    }
+
+    fn parse(&self) -> Result<Checked> {
+        if self.functions.is_empty() && self.slower_than.is_some() {
             return Err(Error::usage(format!(
                 "{SLOWER_THAN} needs a function to time; name one with {SNAPSHOT_ON}"
             )));
         }
+        let functions = self.functions.iter().map(|text| Function::parse(text));
         Ok(Checked {
-            functions,
-            timing,
+            functions: functions.collect::<Result<_>>()?,
+            timing: (self.slower_than).map(|time| (time.as_nanos().min(1 << 59) as u64, 0)),
             interval: self.interval.unwrap_or(Duration::from_secs(1)),
         })
     }

@@ -36,7 +36,6 @@ pub(crate) struct Watch {
     hits: Vec<Inbox>,
     /// By function: whether its inbox is being read, and whether any process has had it.
     is_ready: Vec<bool>,
-    was_found: Vec<bool>,
     /// What came after the last poll began. What led to it may have come too late for that poll.
     pending: Vec<(u64, News)>,
     /// The processes whose breakpoints must change.
@@ -94,7 +93,6 @@ impl Watch {
             timing,
             hits,
             is_ready: vec![true; count],
-            was_found: vec![false; count],
             pending: Vec::new(),
             changed: BTreeSet::new(),
             slow: Vec::new(),
@@ -158,12 +156,8 @@ impl Watch {
         }
         for (pid, slow, time) in std::mem::take(&mut self.slow) {
             if paces.admits(Cause::Function(slow.function)) {
-                let reason = if slow.has_returned {
-                    Reason::SlowCall
-                } else {
-                    Reason::StuckCall
-                };
-                let mut snapshot = self.snapshot(reason, slow.function, (pid, slow.tid), time);
+                let mut snapshot =
+                    self.snapshot(slow.reason(), slow.function, (pid, slow.tid), time);
                 snapshot.took = slow.took.map(Duration::from_nanos);
                 snapshot.late = snapshot.late.filter(|_| slow.has_returned);
                 due.push(snapshot);
@@ -174,10 +168,7 @@ impl Watch {
             .take_if(|end| *end <= Instant::now())
             .is_some()
         {
-            self.tell_unfound(
-                "so far; programs and libraries are searched as they are loaded",
-                notes,
-            );
+            self.finder.tell_unfound(false, notes);
         }
     }
 
@@ -374,7 +365,7 @@ impl Watch {
             .finder
             .find(&Vec::from_iter(wanted), (mapping, path), notes)
         {
-            (addresses[function], self.was_found[function]) = (Some(address), true);
+            addresses[function] = Some(address);
         }
         self.changed.extend((addresses != before).then_some(pid));
         self.wires_of(pid)
@@ -450,30 +441,12 @@ impl Watch {
         self.search_running(notes);
     }
 
-    fn tell_unfound(&self, when: &str, notes: &mut Notes) {
-        for (function, _) in self
-            .finder
-            .functions
-            .iter()
-            .zip(&self.was_found)
-            .filter(|(_, found)| !**found)
-        {
-            notes.tell(format!(
-                "{SNAPSHOT_ON} has found no function {:?} {when}",
-                function.name
-            ));
-        }
-    }
-
     pub fn close(mut self, missed: &mut Missed, notes: &mut Notes) {
         Vec::from_iter(self.wires.keys().copied())
             .into_iter()
             .for_each(|pid| self.retire(pid, monotonic()));
         missed.skipped += self.skipped.max(0) as u64;
         missed.untimed = self.untimed;
-        self.tell_unfound(
-            "in any traced program or library; it may be inlined, stripped or misspelled",
-            notes,
-        );
+        self.finder.tell_unfound(true, notes);
     }
 }

@@ -7,8 +7,7 @@ use std::time::Instant;
 
 use aux_base::mention::*;
 use aux_command::{Child, Warden};
-use aux_store::{Settings, Shape};
-use aux_sys::cpu::timestamp_counter;
+use aux_store::{Series, Settings};
 use aux_trigger::{Checked, Scope, Triggers};
 
 use super::recording::Notices;
@@ -16,10 +15,10 @@ use super::session::HardwareSession;
 use super::waiter::Ready;
 use super::{Ending, Recorder};
 use crate::capture::{Subjects, Target};
-use crate::{Error, Reason, Result, Snapshot, Switch};
+use crate::{Error, Reason, Result, Snapshot};
 
 /// Refuses what cannot work, before the command is started.
-pub(super) fn check(recorder: &Recorder) -> Result<Checked> {
+pub(super) fn refuse_conflicts(recorder: &Recorder) -> Result<()> {
     let Settings {
         switch,
         most_files,
@@ -37,8 +36,7 @@ pub(super) fn check(recorder: &Recorder) -> Result<Checked> {
             "{MAX_SIZE} ends a recording, and {SWITCH_OUTPUT} goes on for ever; bound it with {SWITCH_MAX_FILES}"
         )
     } else {
-        return (switch.iter().try_for_each(|switch| switch.check()))
-            .and_then(|()| recorder.wishes.check());
+        return switch.iter().try_for_each(|switch| switch.check());
     };
     Err(Error::usage(conflict))
 }
@@ -110,18 +108,6 @@ impl HardwareSession {
         self.switch_if_due(now)
     }
 
-    pub(super) fn switches_on_signal(&self) -> bool {
-        self.recorder.store.switch == Some(Switch::Signal) && self.recorder.snapshots.is_none()
-    }
-
-    pub(super) fn ask_to_switch(&mut self) {
-        if !self.drain.copier.sink.ask_to_switch() {
-            (self.notices).tell(format!(
-                "a new file needs {SWITCH_OUTPUT}, so none was begun"
-            ));
-        }
-    }
-
     pub(super) fn switch_if_due(&mut self, now: Instant) -> Result<()> {
         if self.ending.is_none() && self.drain.copier.sink.is_due(now) {
             self.look_for_latecomers();
@@ -154,15 +140,10 @@ impl HardwareSession {
     }
 }
 
-/// Call it before anything is written, and before the priority is raised.
-pub(super) fn begin_series(
-    series: &mut aux_store::Series,
-    request: &crate::capture::Request,
-) -> Result<()> {
-    let shape = Shape {
-        driver: request.driver,
-        per_cpu: request.per_cpu,
-        snapshots: request.overwrite,
-    };
-    series.begin(shape, timestamp_counter, Instant::now())
+pub(super) fn ask_to_switch(series: &mut Series, notices: &mut Notices) {
+    if !series.ask_to_switch() {
+        notices.tell(format!(
+            "a new file needs {SWITCH_OUTPUT}, so none was begun"
+        ));
+    }
 }

@@ -76,7 +76,7 @@ impl Recorder {
     }
 
     /// Fills in what the settings imply.
-    pub(in crate::record) fn with_implied(mut self, notices: &mut Notices) -> Self {
+    pub(in crate::record) fn with_implied(mut self, mut notices: Notices) -> (Self, Notices) {
         if self.has_functions() {
             self.snapshots.get_or_insert_default();
         }
@@ -91,10 +91,10 @@ impl Recorder {
                 ));
             }
         }
-        self
+        (self, notices)
     }
 
-    /// The first of these settings that was given, for a source that takes none.
+    /// The first of these settings that was given, for a capture, which takes none.
     pub(in crate::record) fn flight_setting(&self) -> Option<char> {
         let given = [
             (self.has_functions(), SNAPSHOT_ON),

@@ -1,7 +1,5 @@
 //! The end of a recording from a trace PMU: the last trace, the command, the output and the summary.
 
-use std::os::unix::process::ExitStatusExt;
-
 use aux_base::mention::LOSSLESS;
 use aux_command::Child;
 use aux_drain::{Drain, Source};
@@ -9,7 +7,7 @@ use aux_drain::{Drain, Source};
 use super::HardwareSession;
 use crate::record::emptiness::explain_emptiness;
 use crate::record::{Ending, Hardware, Summary};
-use crate::{Error, Reason, Result, Snapshot};
+use crate::{Error, Result};
 use aux_host::{Gauge, Sysfs};
 
 impl HardwareSession {
@@ -110,36 +108,12 @@ impl HardwareSession {
     }
 
     fn final_snapshot(&mut self) -> Result<()> {
-        let Some(wanted) = self.recorder.snapshots else {
-            return Ok(());
-        };
-        let mut snapshot = Snapshot::now(Reason::End);
-        match (self.ending, &self.child) {
-            _ if !wanted.on_failure => {}
-            // As when `timeout` ends a command that hangs.
-            (Some(Ending::Signal(signal)), _) => {
-                (snapshot.reason, snapshot.signal) = (Reason::Signal, Some(signal))
-            }
-            (Some(Ending::Finished), Some(child)) => {
-                let pid = child.pid.as_raw_pid() as u32;
-                let is_its_death = |taken: &Snapshot| {
-                    taken.reason == Reason::Death && taken.thread.is_some_and(|(own, _)| own == pid)
-                };
-                if let Some(status) = child.status.filter(|status| !status.success())
-                    && !self.tally.newest.iter().any(is_its_death)
-                {
-                    snapshot.signal = status.signal();
-                    snapshot.reason = snapshot.signal.map_or(Reason::Failure, |_| Reason::Death);
-                    (snapshot.thread, snapshot.name) =
-                        (Some((pid, pid)), child.name.to_string_lossy().into());
-                }
-            }
-            _ => {}
-        }
-        match wanted.at_exit || snapshot.reason != Reason::End {
-            true => self.snapshot(snapshot),
-            false => Ok(()),
-        }
+        let (ending, sink) = (
+            self.ending.unwrap_or(Ending::Stopped),
+            &mut self.drain.copier.sink,
+        );
+        let last = (self.tally).conclude(&self.recorder, ending, self.child.as_ref(), None, sink);
+        last.map_or(Ok(()), |snapshot| self.snapshot(snapshot))
     }
 
     fn hardware(&self) -> Hardware {
@@ -161,7 +135,6 @@ impl HardwareSession {
             real_time: self.priority.is_real_time(),
             staging_filled: self.drain.sink_filled,
             held: (self.holding.as_ref()).map(|(hold, _)| (hold.total, hold.by_kernel)),
-            snapshots: (self.drain.snapshotter.as_ref()).map(|snapshotter| snapshotter.taken),
         }
     }
 }

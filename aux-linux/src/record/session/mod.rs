@@ -6,14 +6,14 @@ mod holding;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use aux_base::mention::SNAPSHOTS;
-use aux_command::{Caught, Child, Control, Group, Request};
+use aux_command::{Caught, Child, Group};
 use aux_drain::{Copier, Drain, FlushSchedule, Hold, Source};
 use aux_perfdata::sink::Sink;
 
 pub(super) use self::holding::THREADS_CAN_LOSE;
+use super::orders::Orders;
 use super::recording::{Notices, Session, Store};
-use super::summary::Tally;
+use super::tally::Tally;
 use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
 use crate::capture::{OpenEvents, Subjects, Target};
@@ -35,10 +35,7 @@ pub(super) struct HardwareSession {
     pub flushing: Option<(FlushSchedule, Vec<Gauge>)>,
     pub holding: Option<(Hold, Group)>,
     pub child: Option<Child>,
-    pub control: Option<Control>,
-    pub started: Instant,
-    /// How much of the recorder's schedule is done.
-    pub switches_made: usize,
+    pub orders: Orders,
     /// What to say of CPUs that came online too late to be traced.
     pub latecomers: Option<String>,
     pub ending: Option<Ending>,
@@ -88,7 +85,7 @@ impl Session for HardwareSession {
     fn poll_at(&mut self) -> Instant {
         let hold =
             (self.holding.as_ref()).and_then(|(hold, _)| hold.poll_at(self.drain.is_pressed()));
-        let others = [self.next_flush(), self.next_switch(), hold];
+        let others = [self.next_flush(), self.orders.poll_at(), hold];
         #[cfg(feature = "flight")]
         let others = others.into_iter().chain([self.flight_due()]);
         others
@@ -110,12 +107,12 @@ impl Session for HardwareSession {
             Command::Snapshot if self.drain.snapshotter.is_some() => {
                 self.snapshot(Snapshot::now(Reason::Request))?
             }
-            Command::Snapshot => {
-                (self.notices).tell(format!("a snapshot needs {SNAPSHOTS}, so none was taken"))
-            }
+            Command::Snapshot => self.notices.lack_snapshots(),
             Command::Stop => self.ending = Some(Ending::Stopped),
             #[cfg(feature = "flight")]
-            Command::SwitchOutput => self.ask_to_switch(),
+            Command::SwitchOutput => {
+                super::flight::ask_to_switch(&mut self.drain.copier.sink, &mut self.notices)
+            }
         }
         #[cfg(feature = "flight")]
         self.switch_if_due(Instant::now())?;
@@ -157,10 +154,11 @@ impl HardwareSession {
         if let Some(warden) = self.holding.as_ref().and_then(|(_, group)| group.warden()) {
             self.waiter.watch(warden, Ready::Warden)?;
         }
+        self.orders.start_schedule(&self.recorder, Instant::now());
         self.arm_hold()?;
         match self.child.as_ref().and_then(Child::exec_attempted) {
             Some(exec) => self.waiter.watch(exec, Ready::Exec)?,
-            None => self.watch_control()?,
+            None => self.orders.watch(&self.waiter)?,
         }
         (0..self.drain.source.pair_count()).try_for_each(|pair| self.watch_pair(pair))?;
         if self.recorder.target != Target::Command && self.recorder.schedule.is_none() {
@@ -169,11 +167,6 @@ impl HardwareSession {
         self.child.iter().try_for_each(Child::start)?;
         self.drain.copier.sink.hand_over();
         Ok(())
-    }
-
-    /// Not before the exec, which would undo a `disable`.
-    fn watch_control(&self) -> Result<()> {
-        (self.control.iter()).try_for_each(|control| self.waiter.watch(control, Ready::Control))
     }
 
     fn watch_pair(&self, pair: usize) -> Result<()> {
@@ -214,7 +207,8 @@ impl HardwareSession {
         if self.recorder.traces_from_exec() {
             self.drain.follow_exec()?;
         }
-        self.watch_control()
+        // Not before the exec, which would undo a `disable`.
+        self.orders.watch(&self.waiter)
     }
 
     /// Takes them all, so that a request for a snapshot is met even if one to end came with it.
@@ -223,11 +217,7 @@ impl HardwareSession {
         while let Some(received) = self.signals.others.next() {
             match received.signal {
                 libc::SIGCHLD => self.check_child(now),
-                #[cfg(feature = "flight")]
-                libc::SIGUSR2 if self.switches_on_signal() => {
-                    self.command(Command::SwitchOutput)?
-                }
-                libc::SIGUSR2 => self.command(Command::Snapshot)?,
+                libc::SIGUSR2 => self.command(self.recorder.on_sigusr2())?,
                 libc::SIGPIPE | libc::SIGXFSZ => {}
                 _ => (self.holding.iter()).for_each(|(_, group)| group.pass_on(received)),
             }
@@ -258,29 +248,11 @@ impl HardwareSession {
     }
 
     fn on_control(&mut self) -> Result<()> {
-        if let Some(control) = &mut self.control
-            && !control.receive()
-        {
-            self.waiter.forget(&*control);
-        }
-        while let Some(request) = self.control.as_mut().and_then(Control::next_request) {
-            match request {
-                Request::Enable => self.command(Command::Enable)?,
-                Request::Disable => self.command(Command::Disable)?,
-                Request::Snapshot => self.command(Command::Snapshot)?,
-                Request::Stop => self.command(Command::Stop)?,
-                Request::Ping => {}
-                Request::Unknown(text) => self.notices.tell(format!(
-                    "unknown control command {text:?}; the choices are enable, disable, snapshot, stop and ping"
-                )),
-            }
-            self.control.iter().for_each(Control::acknowledge);
+        self.orders.receive(&self.waiter);
+        while let Some(command) = self.orders.asked(&mut self.notices) {
+            self.command(command)?;
         }
         Ok(())
-    }
-
-    fn next_switch(&self) -> Option<Instant> {
-        Some(self.started + *self.recorder.schedule.as_ref()?.get(self.switches_made)?)
     }
 
     fn next_flush(&self) -> Option<Instant> {
@@ -292,9 +264,8 @@ impl HardwareSession {
     }
 
     fn on_timers(&mut self, now: Instant) -> Result<()> {
-        if self.next_switch().is_some_and(|due| now >= due) {
-            self.switches_made += 1;
-            self.command([Command::Disable, Command::Enable][self.switches_made % 2])?;
+        if let Some(command) = self.orders.scheduled(now) {
+            self.command(command)?;
         }
         if self.next_flush().is_some_and(|due| now >= due) {
             self.flush_shared_sink()?;

@@ -36,7 +36,6 @@ pub struct Snapshotter {
     pauses: Vec<Option<Pause>>,
     /// As the kernel last published them.
     heads: Vec<Position>,
-    pub taken: u64,
     pub wrap_was_uncertain: bool,
 }
 
@@ -94,7 +93,6 @@ impl Snapshotter {
             ring_bytes: ring_bytes as u64,
             pauses: vec![None; rings],
             heads: vec![Position(0); rings],
-            taken: 0,
             wrap_was_uncertain: false,
         }
     }
@@ -239,7 +237,6 @@ impl Snapshotter {
             }
             copier.report(reader);
         }
-        self.taken += 1;
         Ok(())
     }
 

@@ -98,6 +98,8 @@ pub(super) enum Item {
     Found(RingId, Finding, Origin),
     /// One of our snapshots ends here.
     Label(aux_base::Snapshot),
+    /// Why one of our recordings ended.
+    Ending(aux_base::Snapshot),
     /// The first AUXTRACE_INFO record.
     Info,
     /// Any other record, of this kind.
@@ -460,7 +462,12 @@ impl<'a> Reader<'a> {
             (self.ring_of(origin), origin)
         };
         match record.body() {
-            Body::Aux(aux) if label::is_one(&aux) => label::read(self.record()).map(Item::Label),
+            Body::Aux(aux) if aux.flags == label::OF_SNAPSHOT => {
+                label::read(self.record()).map(Item::Label)
+            }
+            Body::Aux(aux) if aux.flags == label::OF_ENDING => {
+                label::read(self.record()).map(Item::Ending)
+            }
             Body::Aux(aux) => {
                 let (ring, origin) = source(size_of::<Aux>());
                 match Mark::read(&aux) {

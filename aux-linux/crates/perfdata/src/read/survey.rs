@@ -198,7 +198,7 @@ impl Survey {
                     }
                     continue;
                 }
-                Item::Info | Item::Other(_) => continue,
+                Item::Ending(_) | Item::Info | Item::Other(_) => continue,
             };
             let (ring, findings) = (rings.entry(id)?, reader.findings(&item, position));
             timed |= time.is_some();

@@ -79,7 +79,7 @@ impl Series {
     }
 
     /// Call it before anything is written, and before the caller's priority is raised.
-    pub fn begin(&mut self, shape: Shape, clock: fn() -> u64, now: Instant) -> Result<()> {
+    pub fn begin(mut self, shape: Shape, clock: fn() -> u64, now: Instant) -> Result<Self> {
         let Store {
             settings,
             description,
@@ -87,7 +87,7 @@ impl Series {
             ..
         } = &self.store;
         let Some(switch) = settings.switch else {
-            return Ok(());
+            return Ok(self);
         };
         let carry = Carry::new(description.events[0].attr, shape);
         let mut archive = Archive::new(settings);
@@ -133,7 +133,7 @@ impl Series {
             has_snapshot: false,
             earlier_trace_bytes: 0,
         });
-        Ok(())
+        Ok(self)
     }
 
     /// Has a switch come as soon as it can. False if there are none.
@@ -279,6 +279,10 @@ impl Sink for Series {
             rotor.has_snapshot = true;
             rotor.carry.end_snapshot();
         }
+    }
+
+    fn ending(&mut self, cause: &Snapshot) {
+        self.store.ending(cause);
     }
 
     fn open_chunk(&self) -> Option<u32> {

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use aux_base::cpus;
-use aux_base::event::EventSpec;
 use aux_base::quantity::{number, parse_bytes, parse_duration};
 use aux_linux::plan::RingSizes;
 use aux_linux::{Error, Recorder, Result, Snapshots, Target};
@@ -190,12 +189,7 @@ impl Args {
         (snapshots.iter_mut())
             .for_each(|snapshots| snapshots.on_failure = self.snapshot_on_failure);
         let schedule = self.delay.as_deref().map_or(Ok(None), parse_schedule)?;
-        let is_step =
-            |event: &String| EventSpec::parse(event).is_ok_and(|event| event.pmu == "step");
-        if schedule.as_ref().is_some_and(Vec::is_empty)
-            && self.control.is_none()
-            && !self.event.iter().any(is_step)
-        {
+        if schedule.as_ref().is_some_and(Vec::is_empty) && self.control.is_none() {
             return Err(Error::usage(
                 "-D -1 waits for the enable command, which needs --control",
             ));

@@ -180,7 +180,7 @@ fn report(summary: &Summary, exit_status: u8) -> Report<'_> {
         staging_filled: hardware.is_some_and(|hardware| hardware.staging_filled),
         held_ns: held.map(|(time, _)| time.as_nanos() as u64),
         held_by_kernel: held.map(|(_, by_kernel)| by_kernel),
-        snapshots: hardware.and_then(|hardware| hardware.snapshots),
+        snapshots: summary.snapshots_taken(),
         snapshot_list: summary.snapshots().iter().map(snapshots::report).collect(),
         skipped_triggers: summary.skipped_triggers(),
         untimed_calls: summary.untimed_calls(),

@@ -17,7 +17,7 @@ const SNAPSHOTS_TOLD: usize = 5;
 pub(super) fn summary(summary: &Summary, args: &Args) -> String {
     let hardware = summary.hardware();
     if summary.was_dropped() && args.awaits_trigger() {
-        let text: String = match hardware.and_then(|hardware| hardware.snapshots) {
+        let text: String = match summary.snapshots_taken() {
             Some(1..) => "no snapshot held any trace, so no file was kept".into(),
             _ => "no snapshot was taken, so no file was kept".into(),
         };
@@ -46,7 +46,7 @@ pub(super) fn summary(summary: &Summary, args: &Args) -> String {
         }
     );
     let mut line = |line: &str| _ = write!(text, "\n  {line}");
-    if let Some(snapshots) = hardware.and_then(|hardware| hardware.snapshots) {
+    if let Some(snapshots) = summary.snapshots_taken() {
         line(&counted(snapshots, "snapshot"));
     }
     let told = (summary.snapshots().iter().rev())
