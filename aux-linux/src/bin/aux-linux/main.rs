@@ -10,6 +10,8 @@ mod plan;
 #[cfg(feature = "desk")]
 mod read;
 mod record;
+#[cfg(feature = "show")]
+mod show;
 mod snapshots;
 
 use std::ffi::OsString;
@@ -29,7 +31,7 @@ const EXIT_FAILURE: u8 = 125;
 const EXAMPLES: &str = "\
 Examples:
   aux-linux doctor              can this machine trace?
-  aux-linux record -- ls        then decode with `perf script`
+  aux-linux record -- ls        its summary says how to read the trace
   aux-linux plan -m 4M,8M       will these rings map?";
 
 /// Record hardware trace (Intel PT, Arm CoreSight and SPE) into files that perf decodes.
@@ -43,6 +45,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Args>),
+    #[cfg(feature = "show")]
+    Show(show::Args),
     Plan(plan::Args),
     Doctor(doctor::Args),
     #[cfg(feature = "desk")]
@@ -58,6 +62,8 @@ fn main() -> ExitCode {
     record::attach_snapshot_value(&mut arguments, a_flag_may_follow);
     let outcome = match parse(&arguments) {
         Command::Record(args) => record::run(&args),
+        #[cfg(feature = "show")]
+        Command::Show(args) => show::run(&args),
         Command::Plan(args) => plan::run(args),
         Command::Doctor(args) => doctor::run(&args),
         #[cfg(feature = "desk")]

@@ -56,6 +56,8 @@ pub struct Tracer {
     pub sink: Option<u32>,
     /// The index of the trace id among the words of a header that was read.
     pub id_word: usize,
+    /// Whether a header that was read says that its timestamps are on the kernel's clock.
+    pub has_kernel_time: bool,
 }
 
 impl Tracer {
@@ -67,6 +69,7 @@ impl Tracer {
             registers: [&[configuration, customary_id], identity].concat(),
             sink: None,
             id_word: 0,
+            has_kernel_time: false,
         }
     }
 
@@ -111,6 +114,7 @@ impl CoreSight {
                 registers,
                 sink: None,
                 id_word: start + TRACE_ID_REGISTER,
+                has_kernel_time: stored.get(known) == Some(&1),
             };
             // Some releases of perf keep a flag above the id.
             tracer.set_id(tracer.id());

@@ -14,10 +14,13 @@ mod opencsd;
 mod reader;
 pub mod repair;
 mod sample;
+pub mod story;
 pub mod survey;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
+mod window;
 
 pub use flaw::Flaw;
 pub use input::Input;

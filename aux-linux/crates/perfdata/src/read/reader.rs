@@ -16,6 +16,7 @@ use super::container::{self, Container};
 use super::events::{Events, Origin};
 use super::features::{self, Features};
 use super::flaw::{FlawKind, Flaws};
+use super::window::Window;
 use super::{Input, damaged, sample, unsupported, words};
 use crate::header::TraceHeader;
 use crate::label;
@@ -97,7 +98,7 @@ pub(super) enum Item {
     /// One of our marks tells of a gap.
     Found(RingId, Finding, Origin),
     /// One of our snapshots ends here.
-    Label(aux_base::Snapshot),
+    Label(aux_base::Snapshot, Origin),
     /// Why one of our recordings ended.
     Ending(aux_base::Snapshot),
     /// The first AUXTRACE_INFO record.
@@ -154,6 +155,7 @@ pub struct Reader<'a> {
     unpacked: bool,
     /// Whether more events may be described: in a pipe stream, until a record needs them.
     opening: bool,
+    window: Option<Window>,
 }
 
 impl<'a> Reader<'a> {
@@ -173,7 +175,19 @@ impl<'a> Reader<'a> {
             payload_len: 0,
             ended: false,
             bracket: None,
+            window: None,
         })
+    }
+
+    /// Has it read as if this one of our snapshots, counted from 0, had been the only one.
+    pub fn only_snapshot(mut self, index: u64) -> Self {
+        self.window = Some(Window::new(index));
+        self
+    }
+
+    /// When the snapshot before the only one was taken.
+    pub(super) fn last_snapshot_time(&self) -> Option<u64> {
+        self.window.as_ref()?.opened
     }
 
     pub(super) fn events(&self) -> &Events {
@@ -243,7 +257,9 @@ impl<'a> Reader<'a> {
     pub(super) fn next(&mut self) -> Result<Option<Item>> {
         self.skip_payload()?;
         while let Some(header) = self.next_record()? {
-            if let Some(item) = self.interpret(header)? {
+            if let Some(item) = self.interpret(header)?
+                && (self.window.as_mut()).is_none_or(|window| window.shows(&item))
+            {
                 return Ok(Some(item));
             }
             self.skip_payload()?;
@@ -463,7 +479,8 @@ impl<'a> Reader<'a> {
         };
         match record.body() {
             Body::Aux(aux) if aux.flags == label::OF_SNAPSHOT => {
-                label::read(self.record()).map(Item::Label)
+                let (_, origin) = source(size_of::<Aux>());
+                label::read(self.record()).map(|snapshot| Item::Label(snapshot, origin))
             }
             Body::Aux(aux) if aux.flags == label::OF_ENDING => {
                 label::read(self.record()).map(Item::Ending)

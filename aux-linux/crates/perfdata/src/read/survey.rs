@@ -66,7 +66,7 @@ pub struct Ring {
     /// Where the survey lists its latest gap.
     listed: Option<usize>,
     /// From the first position to the last, of the chunks and of the AUX records.
-    stored: Option<(u64, u64)>,
+    pub(super) stored: Option<(u64, u64)>,
     announced: Option<(u64, u64)>,
     /// When the present segment began, if tracing is known to have been on since.
     running_since: Option<u64>,
@@ -191,7 +191,7 @@ impl Survey {
                 Item::Found(id, Finding::Gap(_, at, _) | Finding::Reaches(at), origin) => {
                     (id, origin.time, at.0, 0)
                 }
-                Item::Label(snapshot) => {
+                Item::Label(snapshot, _) => {
                     match snapshots.len() as u64 {
                         ..MAX_LISTED => snapshots.push(snapshot),
                         _ => unlisted_snapshots += 1,

@@ -30,7 +30,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
 }
 
 /// Opens a file, standard input for `-`, or the folder that `perf record --kcore` makes.
-fn open(path: &Path) -> Result<(Reader<'static>, Metadata)> {
+pub(super) fn open_file(path: &Path) -> Result<File> {
     let file = if path == Path::new("-") {
         if io::stdin().is_terminal() {
             return Err(Error::usage(
@@ -45,7 +45,11 @@ fn open(path: &Path) -> Result<(Reader<'static>, Metadata)> {
     } else {
         File::open(path)
     };
-    let file = file.context(format_args!("open {path:?}"))?;
+    file.context(format_args!("open {path:?}"))
+}
+
+fn open(path: &Path) -> Result<(Reader<'static>, Metadata)> {
+    let file = open_file(path)?;
     let metadata = file.metadata().context(format_args!("examine {path:?}"))?;
     Ok((Reader::open(Input::from_file(file)?)?, metadata))
 }

@@ -68,6 +68,9 @@ pub(super) fn run(args: &Args) -> Result<u8> {
         say(&format!("cannot write the report: {cause}"));
         status = EXIT_FAILURE;
     }
+    if let Some(next) = words::next_command(&summary).filter(|_| !args.quiet) {
+        say(&next);
+    }
     Ok(status)
 }
 

@@ -3,13 +3,14 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use aux_core::GapKind;
+use aux_core::{Driver, GapKind};
 
 use super::Args;
 use crate::gaps::describe;
+use crate::output::quoted;
 use aux_base::Bytes;
 use aux_base::counted;
-use aux_linux::{Hardware, Reason, Summary, Target};
+use aux_linux::{Hardware, Reason, Snapshot, Summary, Target};
 
 /// The newest of those that nobody asked for. The report has more.
 const SNAPSHOTS_TOLD: usize = 5;
@@ -54,6 +55,14 @@ pub(super) fn summary(summary: &Summary, args: &Args) -> String {
     for snapshot in Vec::from_iter(told.take(SNAPSHOTS_TOLD)).into_iter().rev() {
         line(&crate::snapshots::describe(snapshot));
     }
+    let is_told = |death: &&Snapshot| {
+        let process = |snapshot: &Snapshot| snapshot.thread.map(|(pid, _)| pid);
+        (summary.snapshots().iter())
+            .any(|it| it.reason == Reason::Death && process(it) == process(death))
+    };
+    if let Some(death) = summary.death().filter(|death| !is_told(death)) {
+        line(&crate::snapshots::describe(death));
+    }
     #[cfg(feature = "flight")]
     super::flight::lines(summary).for_each(|text| line(&text));
     if let Some((held, _)) = hardware.and_then(|hardware| hardware.held) {
@@ -76,6 +85,34 @@ pub(super) fn summary(summary: &Summary, args: &Args) -> String {
         line(&format!("stopped at the size limit of {}", Bytes(limit)));
     }
     text
+}
+
+/// The command that reads what was recorded, if that is in a file.
+pub(super) fn next_command(summary: &Summary) -> Option<String> {
+    let path = summary.path().filter(|_| summary.chunks() > 0)?;
+    let here = std::env::current_dir().unwrap_or_default();
+    let path = path.strip_prefix(here).unwrap_or(path).to_string_lossy();
+    let is_sampled = summary
+        .hardware()
+        .is_some_and(|hardware| hardware.driver == Driver::Spe);
+    let (command, flag) = match (is_sampled, cfg!(feature = "show")) {
+        (true, _) => ("perf report", "-i "),
+        (false, true) => ("aux-linux show", ""),
+        (false, false) => ("perf script", "-i "),
+    };
+    let file = match &*path {
+        "perf.data" => String::new(),
+        path if path.starts_with('-') => format!(" {flag}{}", quoted(&format!("./{path}"))),
+        path => format!(" {flag}{}", quoted(path)),
+    };
+    let crashes = summary
+        .death()
+        .into_iter()
+        .chain(summary.snapshots().last());
+    Some(match crashes.into_iter().any(Snapshot::is_crash) {
+        true => format!("the program crashed; to see where, run: {command}{file}"),
+        false => format!("to see the trace, run: {command}{file}"),
+    })
 }
 
 fn remedies(summary: &Summary, hardware: &Hardware, args: &Args) -> Vec<String> {
