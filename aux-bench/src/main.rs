@@ -6,6 +6,7 @@ mod drain;
 mod lab;
 mod reading;
 mod ring;
+mod show;
 mod step;
 mod threads;
 mod timing;
@@ -27,6 +28,7 @@ const SUITES: &[(&str, fn())] = &[
     ("ring", ring::run),
     ("data-ring", data_ring::run),
     ("reading", reading::run),
+    ("show", show::run),
     ("step", step::run),
     ("triggers", triggers::run),
 ];

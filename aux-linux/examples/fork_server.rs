@@ -1,6 +1,6 @@
 //! A fuzzer with a fork server: each input runs in a new child, and ptcov turns its trace into coverage.
 //!
-//! Usage: `fork_server [RUNS]`
+//! Usage: `fork_server [RUNS [step//]]`, with the last for a machine that has no Intel PT.
 #![allow(unsafe_code, reason = "the server forks")]
 
 use std::error::Error;
@@ -11,14 +11,14 @@ use std::{env, fs};
 
 use aux_linux::{Decoding, Tracer};
 use ptcov::{PtCoverageDecoder, PtCoverageDecoderBuilder, PtCpu, PtCpuVendor, PtImage};
-use rustix::process::{WaitOptions, wait};
+use rustix::process::{PTracer, WaitOptions, getppid, set_ptracer, wait};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Stands for the code under test.
-fn parse(input: u8) {
-    for round in 0..20_000_u32 {
+fn parse(input: u8, rounds: u32) {
+    for round in 0..rounds {
         black_box(if input & 1 << (round % 8) == 0 {
             round
         } else {
@@ -28,7 +28,9 @@ fn parse(input: u8) {
 }
 
 /// Says that it is ready, and then runs each input that it is sent.
-fn serve() -> Result<()> {
+fn serve(rounds: u32) -> Result<()> {
+    // Under Yama, `step//` needs this leave.
+    let _ = set_ptracer(getppid().map_or(PTracer::None, PTracer::ProcessID));
     let mut input = [0];
     loop {
         stdout().write_all(b"\n")?;
@@ -37,21 +39,21 @@ fn serve() -> Result<()> {
         }
         // SAFETY: the server has one thread.
         if unsafe { libc::fork() } == 0 {
-            parse(input[0]);
+            parse(input[0], rounds);
             return Ok(());
         }
         wait(WaitOptions::empty())?;
     }
 }
 
-fn fuzz(runs: u32) -> Result<()> {
+fn fuzz(runs: u32, event: &str) -> Result<()> {
     // One ring serves the server and its children if they keep to one CPU. They inherit that from us.
     let (cpu, mut only, program) = (sched_getcpu(), CpuSet::new(), env::current_exe()?);
     only.set(cpu);
     sched_setaffinity(None, &only)?;
     let mut server = Command::new(&program);
     let mut server = (server
-        .arg("serve")
+        .args(["serve", event])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped()))
     .spawn()?;
@@ -59,7 +61,7 @@ fn fuzz(runs: u32) -> Result<()> {
     ready.read_exact(&mut [0])?;
 
     let mut tracer = Tracer::builder()
-        .event("intel_pt/noretcomp/u")
+        .event(event)
         .pid(server.id())
         .cpu(cpu as u32)
         .inherit(true)
@@ -123,8 +125,13 @@ fn fuzz(runs: u32) -> Result<()> {
 }
 
 fn main() -> Result<()> {
+    let event = env::args().nth(2).unwrap_or("intel_pt/noretcomp/u".into());
     match env::args().nth(1).as_deref() {
-        Some("serve") => serve(),
-        runs => fuzz(runs.unwrap_or("256").parse()?),
+        Some("serve") => serve(if event.starts_with("step") {
+            16
+        } else {
+            20_000
+        }),
+        runs => fuzz(runs.unwrap_or("256").parse()?, &event),
     }
 }

@@ -4,6 +4,7 @@
 
 use aux_base::Result;
 use aux_perfdata::read::repair::repair_bytes;
+use aux_perfdata::read::story::Story;
 use aux_perfdata::read::survey::Survey;
 use aux_perfdata::read::{Input, Reader};
 
@@ -17,6 +18,9 @@ struct Contents {
 fn inspect(recording: &[u8], seekable: bool) -> Result<Contents> {
     let survey = Survey::take(Reader::open(Input::from_bytes(recording, seekable))?)?;
     std::hint::black_box(survey.advice());
+    let again = Reader::open(Input::from_bytes(recording, seekable))?;
+    let story = Story::read(again, &survey).expect("what can be surveyed has a story");
+    std::hint::black_box(story.tasks.mapping(1, 0x1000, u64::MAX));
     Ok(Contents {
         chunks: survey.total(|ring| ring.chunks),
         trace_bytes: survey.total(|ring| ring.trace_bytes),

@@ -10,10 +10,10 @@ use aux_drain::{Copier, Delivery, Drain, FlushSchedule, Recipient, Relay};
 use aux_perfdata::sink::Sink as _;
 
 use super::recording::Notices;
-use super::waiter::{Ready, Waiter};
 use super::{Command, Recorder, setup};
 use crate::capture::{OpenEvents, Subjects, Target};
 use crate::{Error, Notice, Reason, Result, Snapshot};
+use aux_command::{Ready, Waiter};
 use aux_host::{Gauge, Sysfs};
 
 /// Whose ring it is.
@@ -115,7 +115,7 @@ impl<S: Sink> Capture<S> {
             return Ok(false);
         }
         self.waiter.wait(Duration::ZERO)?;
-        while self.waiter.next().is_some() {}
+        while self.waiter.take_ready().is_some() {}
         // This swallows wakeups, so it must come before the sweep.
         let looks = self.recorder.target.is_attached() && self.drain.is_tick_due(now);
         if looks && self.drain.source.tasks_have_exited() {

@@ -4,7 +4,6 @@ mod capturing;
 mod emptiness;
 #[cfg(feature = "flight")]
 mod flight;
-mod orders;
 mod recorder;
 mod recording;
 mod session;
@@ -13,7 +12,6 @@ mod setup;
 mod step;
 mod summary;
 mod tally;
-mod waiter;
 
 pub use capturing::{Capture, Origin, Sink};
 pub use recorder::{Recorder, Snapshots};

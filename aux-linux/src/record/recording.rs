@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use aux_base::event::EventSpec;
 use aux_base::mention::SNAPSHOTS;
-use aux_command::Caught;
+use aux_command::{Caught, Request};
 use aux_core::Driver;
 use aux_drain::Copier;
 use aux_perfdata::description::Description;
@@ -86,9 +86,24 @@ pub(super) trait Session: AsFd {
     fn poll_at(&mut self) -> Instant;
     fn wait(&mut self) -> Result<()>;
     fn command(&mut self, command: Command) -> Result<()>;
+    fn notices(&mut self) -> &mut Notices;
     fn has_ended(&self) -> bool;
     fn copier(&self) -> &Copier<Store>;
     fn finish(self: Box<Self>, failure: Option<Error>) -> Result<Summary>;
+
+    fn obey(&mut self, request: Request) -> Result<()> {
+        match request {
+            Request::Enable => self.command(Command::Enable)?,
+            Request::Disable => self.command(Command::Disable)?,
+            Request::Snapshot => self.command(Command::Snapshot)?,
+            Request::Stop => self.command(Command::Stop)?,
+            Request::Ping => {}
+            Request::Unknown(text) => self.notices().tell(format!(
+                "unknown control command {text:?}; the choices are enable, disable, snapshot, stop and ping"
+            )),
+        }
+        Ok(())
+    }
 
     /// Whether the command has yet to exec, which would undo a [`Command::Disable`].
     fn awaits_exec(&self) -> bool {

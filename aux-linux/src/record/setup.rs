@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use aux_base::Bytes;
 use aux_base::mention::*;
-use aux_command::{Caught, Child, Group};
+use aux_command::{Caught, Child, Group, Orders, Waiter};
 use aux_core::AttrFlags;
 use aux_drain::{Drain, Events, FlushSchedule, Hold, Snapshotter, Source};
 use aux_perfdata::description::Description;
@@ -17,11 +17,9 @@ use aux_store::output::is_standard_output;
 
 #[cfg(feature = "flight")]
 use super::flight;
-use super::orders::Orders;
 use super::recording::{Notices, open_output};
 use super::session::{HardwareSession, THREADS_CAN_LOSE};
 use super::tally::Tally;
-use super::waiter::Waiter;
 use super::{Recorder, Snapshots};
 use crate::capture::{Manner, OpenEvents, Request, Subjects, Target, kernel_can_hold, templates};
 use crate::plan::{Machine, Plan, RingSizes};
@@ -82,7 +80,7 @@ pub(super) fn start(
     let checked = flight::refuse_conflicts(&recorder).and_then(|()| recorder.wishes.check())?;
     let mut prepared = prepare(&recorder, !command.is_empty(), &mut notices)?;
     let signals = Caught::catch(recorder.owns_process, recorder.lossless)?;
-    let orders = Orders::open(&recorder)?;
+    let orders = Orders::open(recorder.control.as_deref())?;
     let piped = is_standard_output(&recorder.store.output);
     let fork = || {
         Child::fork(

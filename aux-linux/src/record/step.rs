@@ -6,17 +6,15 @@ use std::time::Instant;
 
 use aux_base::event::EventSpec;
 use aux_base::mention::*;
-use aux_command::{Caught, Child};
+use aux_command::{Caught, Child, Orders, Ready, Waiter};
 use aux_core::Driver;
 use aux_drain::Copier;
 use aux_perfdata::sink::Sink;
 use aux_step::{Filters, Keep, Plan};
 use aux_store::output::is_standard_output;
 
-use super::orders::Orders;
 use super::recording::{Notices, Session, Store, open_output};
 use super::tally::Tally;
-use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
 use crate::plan::Machine;
 use crate::{Error, Reason, Result, Snapshot};
@@ -63,7 +61,7 @@ pub(super) fn start(
     };
 
     let (signals, waiter) = (Caught::catch(recorder.owns_process, false)?, Waiter::new()?);
-    let mut orders = Orders::open(&recorder)?;
+    let mut orders = Orders::open(recorder.control.as_deref())?;
     waiter.watch(&signals.others, Ready::Signals)?;
     waiter.watch(&*signals.endings, Ready::Signals)?;
     orders.watch(&waiter)?;
@@ -79,7 +77,7 @@ pub(super) fn start(
         &signals,
     )?;
     stepper.child.start()?;
-    orders.start_schedule(&recorder, Instant::now());
+    orders.start_schedule(recorder.schedule.as_deref(), Instant::now());
     Ok(StepSession {
         stepper,
         copier,
@@ -122,7 +120,7 @@ impl StepSession {
 impl Session for StepSession {
     fn poll(&mut self, now: Instant) -> Result<()> {
         self.waiter.wait(Default::default())?;
-        while let Some(ready) = self.waiter.next() {
+        while let Some(ready) = self.waiter.take_ready() {
             if matches!(ready, Ready::Control) {
                 self.orders.receive(&self.waiter);
             }
@@ -132,10 +130,8 @@ impl Session for StepSession {
                 self.command(self.recorder.on_sigusr2())?;
             }
         }
-        while let Some(command) =
-            (self.orders.scheduled(now)).or_else(|| self.orders.asked(&mut self.notices))
-        {
-            self.command(command)?;
+        while let Some(request) = (self.orders.scheduled(now)).or_else(|| self.orders.asked()) {
+            self.obey(request)?;
         }
         let due = self.stepper.poll(&mut self.copier)?;
         let signal = self.signals.endings.request();
@@ -174,6 +170,10 @@ impl Session for StepSession {
             }
         }
         self.switch_if_due()
+    }
+
+    fn notices(&mut self) -> &mut Notices {
+        &mut self.notices
     }
 
     fn has_ended(&self) -> bool {

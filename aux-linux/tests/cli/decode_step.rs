@@ -3,80 +3,15 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use aux_test_support::host::{root, stdout};
+use aux_test_support::lab::Perf;
 use object::{Object, ObjectSymbol};
-use tempfile::TempDir;
 
-use crate::binary;
-
-const BARE: &[&str] = &["-nostdlib", "-static"];
-const STATIC: &[&str] = &["-static"];
-
-/// A folder in which programs are built, recorded and decoded.
-struct Bench(TempDir);
+use crate::bench::{BARE, Bench, STATIC, summary};
 
 impl Bench {
-    fn new() -> Self {
-        Self(TempDir::new().unwrap())
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    /// Every run has the same environment and addresses, and so the same path.
-    fn command(&self, words: &[&str]) -> Command {
-        let mut command = Command::new("setarch");
-        command.arg("-R").args(words).current_dir(self.0.path());
-        command
-            .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin");
-        command.env("HOME", self.0.path());
-        command
-    }
-
-    fn build(&self, source: &str, name: &str, flags: &[&str]) {
-        let source = root().join("tests/programs/step").join(source);
-        stdout(self.command(&["gcc", "-o", name]).arg(source).args(flags));
-    }
-
-    /// A bench with `source` built under its stem.
-    fn with(source: &str, flags: &[&str]) -> Self {
-        let bench = Self::new();
-        bench.build(source, source.split('.').next().unwrap(), flags);
-        bench
-    }
-
-    fn run_recorder(&self, launcher: &[&str], flags: &[&str], program: &[&str]) -> Output {
-        let record = [
-            binary().to_str().unwrap(),
-            "record",
-            "-e",
-            "step//",
-            "-o",
-            "perf.data",
-        ];
-        let words = [launcher, &record, flags, &["--"], program].concat();
-        self.command(&words).output().unwrap()
-    }
-
-    #[track_caller]
-    fn record(&self, program: &[&str], status: i32) -> Output {
-        let output = self.run_recorder(&[], &[], program);
-        assert_eq!(output.status.code(), Some(status), "{}", summary(&output));
-        output
-    }
-
-    fn script(&self, flags: &[&str]) -> String {
-        stdout(
-            self.command(&["perf", "script", "-i", "perf.data"])
-                .args(flags),
-        )
-    }
-
     /// The address of each decoded instruction. A decoder error fails the test.
     fn decoded(&self) -> Vec<u64> {
         addresses(&self.script(&["--itrace=i1ie", "-F", "ip"]))
@@ -127,10 +62,6 @@ fn addresses(lines: &str) -> Vec<u64> {
     let parse =
         |line: &str| u64::from_str_radix(line.trim(), 16).unwrap_or_else(|_| panic!("{line}"));
     lines.lines().map(parse).collect()
-}
-
-fn summary(output: &Output) -> String {
-    String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
 const KNOWN_PATH: &str =
@@ -331,23 +262,67 @@ fn code_that_no_file_holds_is_left_out_and_counted() {
 
 #[test]
 #[ignore = "needs stock decoders: .ci/run decode"]
-fn threads_and_children_share_the_code_and_stay_out_of_the_trace() {
+fn every_thread_and_child_has_its_own_trace() {
     let bench = Bench::with("family.c", &["-static", "-pthread"]);
-    let output = bench.record(&["./family"], 0);
-    assert!(
-        summary(&output).contains("ran untraced: 3"),
-        "{}",
-        summary(&output)
-    );
-    let tick = bench.labelled("family", "tick")[0];
-    assert_eq!(
-        bench
-            .decoded()
-            .iter()
-            .filter(|&&address| address == tick)
-            .count(),
-        100
-    );
+    bench.record_with("--strict", &["./family"], 0);
+    let tick = format!("{:x}", bench.labelled("family", "tick")[0]);
+    let ticks = |perf: Perf| {
+        let mut script = perf.command();
+        script.args(["script", "--itrace=i1ie", "-F", "tid,ip", "-i"]);
+        let mut counts = HashMap::<_, usize>::new();
+        for line in stdout(script.arg(bench.path("perf.data"))).lines() {
+            let [tid, address] = Vec::from_iter(line.split_whitespace())[..] else {
+                panic!("{line}")
+            };
+            *counts.entry(tid.to_owned()).or_default() += usize::from(address == tick);
+        }
+        let mut counts = Vec::from_iter(counts.into_values());
+        counts.sort();
+        counts
+    };
+    for perf in Perf::ALL {
+        assert_eq!(ticks(perf), [7, 7, 40, 60, 90, 100, 200, 300]);
+    }
+
+    for flag in ["-i", "--per-thread"] {
+        bench.record_with(flag, &["./family"], 0);
+        assert_eq!(ticks(Perf::Old), [100]);
+    }
+}
+
+#[test]
+#[ignore = "needs stock decoders: .ci/run decode"]
+fn perfs_default_report_gives_each_function_its_share_of_instructions() {
+    let bench = Bench::with("shares.c", STATIC);
+    bench.record(&["./shares"], 0);
+    let symbols = bench.decoded_symbols();
+    for perf in Perf::ALL {
+        let mut report = perf.command();
+        report.args([
+            "report",
+            "--stdio",
+            "-q",
+            "--no-children",
+            "-g",
+            "none",
+            "--sort",
+            "sym",
+            "-i",
+        ]);
+        let report = stdout(report.arg(bench.path("perf.data")));
+        for function in ["often", "seldom", "briefly", "main", "waits"] {
+            let row = report
+                .lines()
+                .find(|row| row.split_whitespace().nth(2) == Some(function));
+            let share = row.map_or(0.0, |row| {
+                row.split('%').next().unwrap().trim().parse().unwrap()
+            });
+            let count = symbols.iter().filter(|symbol| *symbol == function).count();
+            let exact = 100.0 * count as f64 / symbols.len() as f64;
+            println!("{perf:?} {function}: {share}%, of {exact:.2}%");
+            assert!(count > 0 && (share - exact).abs() < 5.0, "{report}");
+        }
+    }
 }
 
 #[test]

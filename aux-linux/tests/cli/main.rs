@@ -1,6 +1,7 @@
 //! The program as a user meets it, with no trace hardware.
 
 mod advice;
+mod bench;
 mod decode_files;
 mod decode_step;
 mod extract;
@@ -9,7 +10,10 @@ mod inspect;
 mod manuals;
 mod plan;
 mod repair;
+mod show;
 mod step;
+mod step_control;
+mod step_tracer;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

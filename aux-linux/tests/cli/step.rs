@@ -109,7 +109,7 @@ fn a_command_runs_as_usual_and_leaves_a_trace_marked_as_software() {
     assert_eq!(output.stdout, b"Linux\n");
     let said = expect(0, output);
     assert!(
-        said.contains("software trace") && said.contains("first thread"),
+        said.contains("software trace") && said.ends_with("run: aux-linux show\n"),
         "{said}"
     );
 
@@ -145,7 +145,7 @@ fn a_command_runs_as_usual_and_leaves_a_trace_marked_as_software() {
 }
 
 #[test]
-fn the_status_is_the_commands_and_its_children_are_counted() {
+fn the_status_is_the_commands_and_its_children_are_traced() {
     let folder = TempDir::new().unwrap();
     let said = expect(
         3,
@@ -153,12 +153,14 @@ fn the_status_is_the_commands_and_its_children_are_counted() {
             .output()
             .unwrap(),
     );
-    assert!(said.contains("ran untraced: 2"), "{said}");
+    assert!(said.contains("no ring loss"), "{said}");
     let mut inspect = aux_linux();
     inspect
         .args(["inspect", "--strict", "perf.data"])
         .current_dir(&folder);
-    expect(123, inspect.output().unwrap());
+    expect(0, inspect.output().unwrap());
+    let forks = parse(&folder).1.into_iter().filter(|kind| kind == "FORK");
+    assert_eq!(forks.count(), 2);
     expect(
         128 + 9,
         record(&folder, &[], &["sh", "-c", "kill -9 $$"])
@@ -195,11 +197,9 @@ fn what_needs_hardware_is_refused_by_name() {
     for (words, named) in [
         ("step// -a true", "-a"),
         ("step// -p 1", "-p"),
-        ("step// -Se true", "-S"),
-        ("step// -D 5 true", "-D"),
         ("step// -r 5 true", "-r"),
-        ("step// --control fd:0 true", "--control"),
-        ("step// --filter main true", "--filter"),
+        ("step// --filter start\t0x10 true", "--filter"),
+        ("step// --filter filter\tmain true", "--filter"),
         ("step// --flush-interval 1s true", "--flush-interval"),
         ("step/cyc/ true", "cyc"),
         ("step//k true", "user space"),

@@ -17,7 +17,11 @@ static int witness;
 
 ON_ITS_OWN_PAGE void beforehand(void)
 {
-	burn_turns(500 * microseconds + 1);
+	/* Only a counted CPU is sure to have a tick within some number of turns. */
+	if (microseconds >= 1000)
+		work_for(microseconds / 1000);
+	else
+		burn_turns(500 * microseconds + 1);
 }
 
 ON_ITS_OWN_PAGE void rare(void)

@@ -90,17 +90,19 @@ INLINE long progress(int timer, long *last)
 	return passed < 2 * BEAT_MICROSECONDS ? passed : 2 * BEAT_MICROSECONDS;
 }
 
-#define WORK(name)							\
-	__attribute__((noipa)) void name(long milliseconds)		\
-	{								\
-		long last = cpu_microseconds();				\
-		int timer = start_beat();				\
-		for (long left = milliseconds * 1000; left > 0;) {	\
-			burn();						\
-			left -= progress(timer, &last);			\
-		}							\
-		close(timer);						\
+INLINE void work_for(long milliseconds)
+{
+	long last = cpu_microseconds();
+	int timer = start_beat();
+
+	for (long left = milliseconds * 1000; left > 0;) {
+		burn();
+		left -= progress(timer, &last);
 	}
+	close(timer);
+}
+
+#define WORK(name) __attribute__((noipa)) void name(long milliseconds) { work_for(milliseconds); }
 
 static inline long number(int argc, char **argv, int index, const char *usage)
 {

@@ -5,3 +5,4 @@ pub mod harness;
 pub mod host;
 pub mod lab;
 pub mod synthetic;
+pub mod timeline;

@@ -10,6 +10,7 @@ pub mod parity;
 pub mod readers;
 mod recorded;
 pub mod schedules;
+pub mod show;
 pub mod snapshots;
 pub mod takes;
 

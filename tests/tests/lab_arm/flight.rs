@@ -2,7 +2,7 @@
 
 use aux_test_support::lab::{Cpus, Guest, Kernel, Machine};
 
-use crate::cases::flight;
+use crate::cases::{flight, show};
 use crate::{COUNTED, ETR, NEW_TWO_CPUS, TRBE};
 
 const NEW_COUNTED: Machine = Machine(Kernel::ArmNewest, Cpus::Counted);
@@ -105,4 +105,14 @@ fn the_board_build_names_the_feature_that_it_lacks() {
         let refused = guest.user(&format!("aux-linux record {flags}"));
         refused.exits(2).says(&["cargo feature `flight`"]);
     }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab-arm"]
+fn show_tells_of_a_crash_a_snapshot_and_a_gap() {
+    on(&[(NEW_COUNTED, TRBE)], |guest, event| {
+        show::a_crash_ends_in_its_function(guest, event);
+        show::each_snapshot_is_shown_by_itself(guest, event);
+        show::a_truncation_is_marked_where_it_came(guest, event);
+    });
 }

@@ -2,7 +2,7 @@
 
 use aux_test_support::lab::{Guest, Machine};
 
-use crate::cases::flight;
+use crate::cases::{flight, show};
 use crate::{COUNTED, NEW_COUNTED, NEW_TWO_CPUS};
 
 const PT: &str = "-e intel_pt//u";
@@ -112,4 +112,14 @@ fn each_file_tells_of_an_untraced_process_while_it_lives() {
         &[COUNTED],
         flight::each_file_tells_of_an_untraced_process_while_it_lives,
     );
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn show_tells_of_a_crash_a_snapshot_and_a_gap() {
+    on(&[NEW_COUNTED], |guest, event| {
+        show::a_crash_ends_in_its_function(guest, event);
+        show::each_snapshot_is_shown_by_itself(guest, event);
+        show::a_truncation_is_marked_where_it_came(guest, event);
+    });
 }

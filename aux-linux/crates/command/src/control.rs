@@ -21,7 +21,7 @@ const COMMANDS: [(&str, Request); 5] = [
     ("ping", Request::Ping),
 ];
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     Enable,
     Disable,

@@ -62,7 +62,10 @@ impl Names {
     fn add(&mut self, symbol: &str) -> Name {
         let (bare, version) = symbol.split_once('@').unwrap_or((symbol, ""));
         let role = match bare.trim_start_matches("__GI_").trim_start_matches('_') {
-            _ if version == "plt" || bare == "_init" || bare.starts_with("_dl_runtime_resolve") => {
+            _ if version == "plt"
+                || matches!(bare, "_init" | ".plt" | ".plt.got" | ".plt.sec")
+                || bare.starts_with("_dl_runtime_resolve") =>
+            {
                 Role::Stub
             }
             "setjmp" | "sigsetjmp" => Role::Landmark,
@@ -78,7 +81,11 @@ impl Names {
         };
         // glibc's own aliases for its functions.
         let bare = bare.strip_prefix("__GI_").unwrap_or(bare);
-        self.push(&addr2line::demangle_auto(bare.into(), None), role)
+        match bare.starts_with("_Z") || bare.starts_with("_R") {
+            true => self.push(&addr2line::demangle_auto(bare.into(), None), role),
+            // `f` would be read as the type `float`.
+            false => self.push(bare, role),
+        }
     }
 
     /// Demangled, and safe to print.

@@ -54,6 +54,7 @@ impl Recent {
             (Some(last), Step::Stub) if matches!(last.step, Step::Call | Step::TailCall) => {
                 (last.to, last.names[1]) = (entry.to, entry.names[1]);
             }
+            (Some(last), Step::Gap) if last.step == Step::Gap => *last = entry,
             (_, Step::Stub) => {}
             _ => {
                 self.0.push_back(entry);

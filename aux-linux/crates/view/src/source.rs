@@ -60,6 +60,10 @@ impl Source {
         })
     }
 
+    pub fn has_kernel_image(&self) -> bool {
+        self.folder.is_some()
+    }
+
     /// Makes it the input of a perf command. That gets a copy if it could not read the original, or
     /// would read too much.
     pub(crate) fn give_to(&self, perf: &mut Command) -> Result<()> {

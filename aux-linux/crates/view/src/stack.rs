@@ -158,7 +158,7 @@ impl Stack {
         }
         let is_stub = (place.function()).is_some_and(|name| scene.names().role(name) == Role::Stub);
         let name = match (origin, place.symbol) {
-            (_, Some((name, 0))) | (Origin::Inferred | Origin::Jump, Some((name, _))) => name,
+            (_, Some((name, 0))) | (Origin::Inferred, Some((name, _))) => name,
             _ => scene.name_of(place),
         };
         let began = self.tick();
@@ -195,13 +195,7 @@ impl Stack {
         };
         match self.frames.last() {
             None => self.push(place, Origin::Inferred, scene),
-            Some(top) if differs(top) => self.replace(
-                Place {
-                    symbol: place.function().map(|name| (name, 0)),
-                    ..place
-                },
-                scene,
-            ),
+            Some(top) if differs(top) => self.replace(place, scene),
             Some(_) => {}
         }
         self.move_to(place, scene);
@@ -221,6 +215,9 @@ impl Stack {
         };
         self.truncate(self.frames.len().saturating_sub(1), scene);
         self.push(place, origin, scene);
+        if let Some((top, name)) = self.frames.last_mut().zip(place.function()) {
+            top.name = name;
+        }
     }
 
     /// Goes back to the frame at `index`, which is at `place`.

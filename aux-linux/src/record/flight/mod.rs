@@ -6,13 +6,12 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use aux_base::mention::*;
-use aux_command::{Child, Warden};
+use aux_command::{Child, Ready, Warden};
 use aux_store::{Series, Settings};
 use aux_trigger::{Checked, Scope, Triggers};
 
 use super::recording::Notices;
 use super::session::HardwareSession;
-use super::waiter::Ready;
 use super::{Ending, Recorder};
 use crate::capture::{Subjects, Target};
 use crate::{Error, Reason, Result, Snapshot};

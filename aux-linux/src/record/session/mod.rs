@@ -6,15 +6,13 @@ mod holding;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use aux_command::{Caught, Child, Group};
+use aux_command::{Caught, Child, Group, Orders, Ready, Waiter};
 use aux_drain::{Copier, Drain, FlushSchedule, Hold, Source};
 use aux_perfdata::sink::Sink;
 
 pub(super) use self::holding::THREADS_CAN_LOSE;
-use super::orders::Orders;
 use super::recording::{Notices, Session, Store};
 use super::tally::Tally;
-use super::waiter::{Ready, Waiter};
 use super::{Command, Ending, Recorder, Summary};
 use crate::capture::{OpenEvents, Subjects, Target};
 use crate::pmu::Configured;
@@ -58,7 +56,7 @@ impl Session for HardwareSession {
                 }
             }
         }
-        while let Some(ready) = self.waiter.next() {
+        while let Some(ready) = self.waiter.take_ready() {
             match ready {
                 Ready::Signals => self.on_signals(now)?,
                 Ready::Room => self.drain.service_backlog()?,
@@ -119,6 +117,10 @@ impl Session for HardwareSession {
         Ok(())
     }
 
+    fn notices(&mut self) -> &mut Notices {
+        &mut self.notices
+    }
+
     fn has_ended(&self) -> bool {
         self.ending.is_some()
     }
@@ -154,7 +156,8 @@ impl HardwareSession {
         if let Some(warden) = self.holding.as_ref().and_then(|(_, group)| group.warden()) {
             self.waiter.watch(warden, Ready::Warden)?;
         }
-        self.orders.start_schedule(&self.recorder, Instant::now());
+        self.orders
+            .start_schedule(self.recorder.schedule.as_deref(), Instant::now());
         self.arm_hold()?;
         match self.child.as_ref().and_then(Child::exec_attempted) {
             Some(exec) => self.waiter.watch(exec, Ready::Exec)?,
@@ -249,8 +252,8 @@ impl HardwareSession {
 
     fn on_control(&mut self) -> Result<()> {
         self.orders.receive(&self.waiter);
-        while let Some(command) = self.orders.asked(&mut self.notices) {
-            self.command(command)?;
+        while let Some(request) = self.orders.asked() {
+            self.obey(request)?;
         }
         Ok(())
     }
@@ -264,8 +267,8 @@ impl HardwareSession {
     }
 
     fn on_timers(&mut self, now: Instant) -> Result<()> {
-        if let Some(command) = self.orders.scheduled(now) {
-            self.command(command)?;
+        if let Some(request) = self.orders.scheduled(now) {
+            self.obey(request)?;
         }
         if self.next_flush().is_some_and(|due| now >= due) {
             self.flush_shared_sink()?;

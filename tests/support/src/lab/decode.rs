@@ -68,6 +68,21 @@ impl Recording {
         }
     }
 
+    /// What `aux-linux show FLAGS` prints for this file, with `perf` as its decoder.
+    #[track_caller]
+    pub fn show(&self, perf: Perf, flags: &str) -> String {
+        let mut show = host::aux_linux();
+        show.arg("show")
+            .arg(self.path())
+            .args(flags.split_whitespace());
+        show.arg("--perf").arg(perf.command().get_program());
+        match &self.root {
+            Some(root) => show.arg("--symfs").arg(root),
+            None => show.arg("--bundle").arg(self.cache.path()),
+        };
+        host::stdout(&mut show)
+    }
+
     /// What the old perf prints for `arguments`, which must succeed.
     #[track_caller]
     pub fn perf(&self, arguments: &str) -> String {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use aux_base::counted;
-use aux_core::GapKind;
+use aux_core::{AttrFlags, GapKind};
 use aux_linux::Snapshot;
 use aux_view::{Binaries, Change, Outcome, Source};
 
@@ -75,13 +75,18 @@ pub(super) fn warnings(
     if !changes.is_empty() {
         let more = changes.len().saturating_sub(MOST_NAMED) as u64;
         let more = if more > 0 {
-            format!("so it is with {} more; ", counted(more, "file"))
+            format!("{} too; ", counted(more, "other file"))
         } else {
             String::new()
         };
         lines.push(format!(
             "{more}bring back what ran, or name a copy with --bundle or --symfs"
         ));
+    }
+    let has_kernel =
+        (source.survey.attr).is_some_and(|attr| !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
+    if has_kernel && !source.has_kernel_image() {
+        lines.push("it has no image of the traced kernel, so perf may misread the kernel's trace and names".into());
     }
     let mut errors = Vec::from_iter(outcome.iter().flat_map(|outcome| &outcome.errors));
     errors.sort_by_key(|(_, count)| std::cmp::Reverse(**count));

@@ -4,15 +4,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use aux_base::Context;
+use aux_base::{Context, Result};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
-use crate::Result;
-
 /// What can be ready.
 #[derive(Clone, Copy)]
-pub(super) enum Ready {
+pub enum Ready {
     Signals,
     /// The store has made room.
     Room,
@@ -33,7 +31,7 @@ const OTHERS: [Ready; 6] = [
     Ready::Triggers,
 ];
 
-pub(super) struct Waiter {
+pub struct Waiter {
     epoll: OwnedFd,
     /// What the last wait found, latest first.
     found: Vec<usize>,
@@ -89,7 +87,7 @@ impl Waiter {
         Ok(())
     }
 
-    pub fn next(&mut self) -> Option<Ready> {
+    pub fn take_ready(&mut self) -> Option<Ready> {
         let token = self.found.pop()?;
         Some(
             OTHERS
