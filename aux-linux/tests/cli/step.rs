@@ -171,6 +171,17 @@ fn the_status_is_the_commands_and_its_children_are_traced() {
 }
 
 #[test]
+fn the_command_keeps_its_cpus() {
+    let script = "while read key cpus; do case $key in Cpus_allowed:) echo $cpus;; esac; done </proc/self/status";
+    let script = ["sh", "-c", &format!("({script})")];
+    let alone = stdout(Command::new(script[0]).args(&script[1..]));
+    assert_eq!(
+        stdout(&mut record(&TempDir::new().unwrap(), &[], &script)),
+        alone
+    );
+}
+
+#[test]
 fn a_command_that_cannot_run_leaves_the_earlier_recording() {
     let folder = TempDir::new().unwrap();
     let (earlier, script) = (

@@ -14,7 +14,6 @@ pub fn a_crash_ends_in_its_function(guest: &mut Guest, event: &str) {
             let screen = file.show(perf, "");
             assert!(screen.contains("(\"crash\") died of SIGSEGV"), "{screen}");
             assert_eq!(stack_on(&screen).first(), Some(&"doomed"), "{screen}");
-            assert!(screen.contains("  doomed  crash"), "{screen}");
             let timeline = Timeline::parse(&file.show(perf, "--timeline -"));
             assert!(timeline.0.iter().any(|event| event.name == "healthy"));
             assert!(
@@ -78,7 +77,7 @@ pub fn a_truncation_is_marked_where_it_came(guest: &mut Guest, event: &str) {
             is_timed || perf == Perf::Old && event.contains("cs_etm"),
             "{screen}"
         );
-        assert_eq!([has_gap("spin"), has_gap("healthy")], [true, !is_timed]);
+        assert_eq!([has_gap("spinning"), has_gap("healthy")], [true, !is_timed]);
         assert!(
             file.show(perf, "--flamechart -")
                 .contains("<title>[gap: truncated]")

@@ -27,6 +27,7 @@ mod session;
 mod sigtrap;
 mod stepper;
 mod tape;
+mod tether;
 mod tracee;
 
 pub use event::{attr, check_event, chunk_reference};

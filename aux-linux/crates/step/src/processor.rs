@@ -67,6 +67,7 @@ impl Processor {
                 tape: Tape::new(),
                 lookout,
                 filters,
+                tether: Default::default(),
                 is_tracing: false,
                 is_leaving: false,
                 has_strangers: !inherit,
@@ -135,6 +136,7 @@ impl Processor {
                     return Ok(true);
                 }
                 let Some(tid) = self.queue.pop_front() else {
+                    self.shared.tether.release();
                     self.idle_since.get_or_insert_with(Instant::now);
                     return Ok(false);
                 };
@@ -207,6 +209,7 @@ impl Processor {
         };
         let (pid, answer) = (thread.task.0, work(thread, &mut self.shared));
         if let Err(Failure::Other(_)) = answer {
+            self.shared.tether.release();
             let _ = thread.detach(0);
         }
         if thread.is_detached() {
@@ -357,6 +360,7 @@ impl Processor {
 
     /// Lets every thread run free. One that will not stop for that is killed, as it would be at our exit.
     pub fn release(&mut self) -> Result<()> {
+        self.shared.tether.release();
         self.shared.is_leaving = true;
         let waiting = self.threads.values().filter(|thread| !thread.is_ready());
         waiting.for_each(Stepper::interrupt);

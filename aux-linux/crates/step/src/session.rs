@@ -116,6 +116,7 @@ impl Session {
             }
             (due, self.nap) = (self.processor.shared.lookout.take_due(), FIRST_NAP);
         }
+        self.processor.shared.tether.release();
         let now = self.processor.shared.nanos();
         self.processor.shared.lookout.look_for_stuck_calls(now);
         due.extend(self.processor.shared.lookout.take_due());

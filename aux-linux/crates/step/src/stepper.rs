@@ -19,6 +19,7 @@ use crate::process::Process;
 use crate::ptrace::{self, Registers, Resume};
 use crate::sigtrap::Sigtrap;
 use crate::tape::{Tape, Task};
+use crate::tether::Tether;
 use crate::tracee::Tracee;
 
 /// The code segment of 32-bit programs.
@@ -46,6 +47,7 @@ pub(super) struct Shared {
     pub tape: Tape,
     pub lookout: Lookout,
     pub filters: Filters,
+    pub tether: Tether,
     /// While it is false, threads run at full speed between system calls.
     pub is_tracing: bool,
     /// Whether each thread is to be let go at its next stop.
@@ -162,6 +164,9 @@ impl Stepper {
     }
 
     pub fn at_syscall(&mut self, shared: &mut Shared) -> Answer {
+        if self.stops_soon() {
+            shared.tether.release();
+        }
         let (pid, registers) = (self.tracee.pid(), self.tracee.registers()?);
         if let Some(rewound) = self.diverted.take() {
             ptrace::set_registers(pid, &rewound)?;
@@ -375,6 +380,7 @@ impl Stepper {
             return Err(Error::new(ErrorKind::Unsupported, why).into());
         }
         if !shared.is_tracing {
+            shared.tether.release();
             self.tracee.clear_breakpoint()?;
             return self.go(Motion::Free, Resume::ToSyscall, signal);
         }
@@ -386,6 +392,7 @@ impl Stepper {
             (process.refresh(shared)).context("read the command's mappings")?;
         }
         let (motion, how) = self.plan(&registers, &mut process, &shared.lookout)?;
+        shared.tether.hold(self.tracee.pid());
         shared.lacked_breakpoint |= !self.tracee.has_debug_registers();
         self.go(motion, how, signal)
     }

@@ -112,13 +112,17 @@ impl Stack {
         if branch.begins {
             return self.begin(to, scene);
         }
-        if self.is_resuming {
-            return None;
+        match self.is_resuming {
+            true if branch.ends => return None,
+            // The way back has no branches, so this is something else.
+            true => self.clear(scene),
+            false => {}
         }
         self.be_at(from, scene);
         // Trace that ends at a branch may not say where that led.
         let is_blind = branch.ends && to.address == 0;
-        self.paused_at = branch.ends.then_some(from.address);
+        let last = if to.address == 0 { from } else { to };
+        self.paused_at = branch.ends.then_some(last.address);
         match kind {
             Kind::Syscall => Some(Step::Syscall),
             Kind::Other => None,
@@ -280,7 +284,9 @@ impl Stack {
     fn leave(&mut self, to: Place, scene: &mut impl Scene) -> Step {
         let depth = self.frames.len() - 1;
         let top = self.frames[depth];
-        if top.returns_to(to.address) {
+        // CoreSight may end its trace at a call, and begin again in the function.
+        let was_called = matches!(top.origin, Origin::Interruption(at) if follows(at, to.address));
+        if top.returns_to(to.address) || was_called {
             self.truncate(depth, scene);
             self.move_to(to, scene);
             return Step::Return;

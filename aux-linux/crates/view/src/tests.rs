@@ -102,6 +102,7 @@ fn the_kernel_a_filter_and_a_retpoline_leave_the_stack_as_it_was() {
         "1 0 hw int b20 k0; 1 0 iret k40 b20",
         "1 0 tr end call b20 x0; 1 0 tr strt - b25",
         "1 0 tr end call b20 -; 1 0 tr strt - b25",
+        "1 0 tr end hw int b20 -; 1 0 tr strt - x0; 1 0 return x20 b24",
         "1 0 call b20 r0; 1 0 call r0 r12; 1 0 return r16 x0; 1 0 return x20 b25",
     ] {
         let script = format!("1 0 call a20 b0; {middle}; 1 0 call b60 c0");

@@ -19,7 +19,7 @@ use crate::packets::SYNC;
 use crate::processor::Processor;
 
 /// How many stops are answered between two looks at the socket.
-const BATCH: usize = 32;
+const BATCH: usize = 128;
 /// The most bytes of mappings' records, and the most gaps, between two takes.
 const MOST_RECORDS: usize = 4 << 20;
 const MOST_GAPS: usize = 4096;
@@ -98,6 +98,7 @@ impl<'a> Helper<'a> {
         loop {
             while signals.next().is_some() {}
             let is_busy = (0..BATCH).all(|_| self.advance());
+            self.processor.shared.tether.release();
             self.absorb();
             let mut ready = [
                 PollFd::new(socket, PollFlags::IN),

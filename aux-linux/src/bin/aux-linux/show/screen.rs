@@ -223,7 +223,7 @@ impl Screen<'_> {
     fn interruption(&self) -> &'static str {
         match self.source.survey.filter {
             Some(_) => "from outside the filter",
-            None => "a signal's handler",
+            None => "with no call, as by a signal",
         }
     }
 
