@@ -56,7 +56,7 @@ pub fn run() {
         "`--timeline`",
         "`--flamechart`",
     ]);
-    for rounds in [300, 3100] {
+    for rounds in [150, 1600] {
         let work = format!("i=0; while [ $i -lt {rounds} ]; do i=$((i + 1)); done");
         let mut record = Command::new(&binary);
         record

@@ -281,6 +281,12 @@ fn a_recording_in_each_released_format_opens_whole() {
             &[],
             &["rare"],
         ),
+        (
+            include_bytes!("../../../tests/fixtures/format-2-crash.data"),
+            488,
+            &[],
+            &[],
+        ),
     ] {
         let folder = folder_with(file);
         let report = folder.json("inspect --strict in");

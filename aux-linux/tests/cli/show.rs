@@ -441,6 +441,22 @@ fn real_captures_are_shown_as_far_as_their_missing_binaries_allow() {
 }
 
 #[test]
+fn a_stored_ending_is_read() {
+    let folder = folder_with(include_bytes!(
+        "../../../tests/fixtures/format-2-crash.data"
+    ));
+    // The program is not at hand, so a script stands in for the decoder.
+    let script = "#!/bin/sh\necho '7/7 [000] 1.000000000: call 10 main+0x1 => 20 doomed+0x0'";
+    let write = "printf %s \"$0\" >perf; chmod +x perf";
+    stdout(folder.command("sh", "-c").args([write, script]));
+    assert!(
+        folder
+            .text("show in --perf ./perf")
+            .contains("(\"crash\") died of SIGSEGV")
+    );
+}
+
+#[test]
 fn what_cannot_be_shown_gets_a_way_on() {
     let folder = folder_with(&Synthetic::pt().trace(0, &[1; 8], 0).file());
     folder.assert_fails("show in --perf absent", 125, "apt install linux-perf");

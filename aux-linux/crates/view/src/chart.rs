@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use aux_perfdata::read::tasks::Tasks;
 use inferno::flamegraph::color::{Color, PaletteMap};
-use inferno::flamegraph::{self, Options};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use crate::{Names, Observer, Span, printable};
 
@@ -147,6 +147,7 @@ impl Chart {
         (options.title, options.count_name) = (printable(title), unit.into());
         (options.flame_chart, options.no_sort, options.deterministic) = (true, true, true);
         (options.factor, options.min_width) = (1e-3, 0.01);
+        options.text_truncate_direction = TextTruncateDirection::Right;
         options.palette_map = Some(&mut palette);
         // It draws the last line first.
         flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), out)

@@ -1,6 +1,7 @@
 //! The names of functions, each kept once, and what they tell of the flow.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use crate::printable;
 
@@ -25,7 +26,9 @@ pub(crate) enum Role {
 #[derive(Default)]
 pub struct Names {
     /// By symbol: its function, and whether that begins there.
-    known: HashMap<Box<[u8]>, (Name, bool)>,
+    known: HashMap<Rc<[u8]>, (Name, bool)>,
+    /// Most branches stay in one function.
+    last: Option<(Rc<[u8]>, (Name, bool))>,
     texts: HashMap<Box<str>, Name>,
     list: Vec<(String, Role)>,
 }
@@ -33,7 +36,11 @@ pub struct Names {
 impl Names {
     /// The function of a symbol as perf prints it, and whether the symbol is its start.
     pub(crate) fn of_symbol(&mut self, symbol: &[u8]) -> (Name, bool) {
-        if let Some(&known) = self.known.get(symbol) {
+        if let Some((_, known)) = self.last.as_ref().filter(|(last, _)| **last == *symbol) {
+            return *known;
+        }
+        if let Some((key, &known)) = self.known.get_key_value(symbol) {
+            self.last = Some((key.clone(), known));
             return known;
         }
         let found = match memchr::memmem::find(symbol, b".cold").filter(|at| *at > 0) {

@@ -1,17 +1,20 @@
 //! The perf that is installed, as our decoder.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, Read, Seek};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use aux_base::{Context, Error, ErrorKind, Result};
 use aux_perfdata::read::story::{Clock, Story};
 
+use rustix::io::retry_on_intr;
+
 use crate::{Binaries, Source, Walk, printable};
 
 const PIPE_BYTES: usize = 1 << 20;
-/// How many lines come between two reports of progress.
-const REPORT_PERIOD: u64 = 1 << 14;
+/// In which perf cannot fill the pipe.
+const NAP: Duration = Duration::from_millis(2);
 /// How much of perf's own complaint is passed on.
 const MOST_COMPLAINT: u64 = 2048;
 
@@ -20,7 +23,6 @@ const INSTALL: &str = "install it with `apt install linux-perf` on Debian, \
 
 pub struct Perf {
     program: OsString,
-    version: [u32; 2],
 }
 
 /// Ends it, if we stop reading early.
@@ -33,9 +35,40 @@ impl Drop for Running {
     }
 }
 
+/// Gives `walk` each line, until the pipe ends.
+fn feed(pipe: io::PipeReader, walk: &mut Walk, progress: &mut dyn FnMut(&Walk)) -> Result<()> {
+    let (mut buffer, mut kept) = (vec![0; PIPE_BYTES / 4], 0);
+    loop {
+        let read = retry_on_intr(|| rustix::io::read(&pipe, &mut buffer[kept..]));
+        let (end, mut start) = (kept + read.context("read from perf")?, 0);
+        if end == kept {
+            return Ok(());
+        }
+        for newline in memchr::memchr_iter(b'\n', &buffer[..end]) {
+            (walk.take(&buffer[start..newline])).context("write the timeline")?;
+            start = newline + 1;
+        }
+        progress(walk);
+        // If we waited at the empty pipe, perf would pay to wake us for every page.
+        if end < buffer.len() {
+            std::thread::sleep(NAP);
+        } else if start == 0 {
+            buffer.resize(2 * end, 0);
+        }
+        buffer.copy_within(start..end, 0);
+        kept = end - start;
+    }
+}
+
 impl Perf {
-    pub fn find(program: OsString) -> Result<Self> {
-        let said = Command::new(&program)
+    pub fn new(program: OsString) -> Self {
+        Self { program }
+    }
+
+    /// It takes as long as a small trace's decoding, so it is asked only where that matters.
+    fn version(&self) -> Result<[u32; 2]> {
+        let program = &self.program;
+        let said = Command::new(program)
             .arg("version")
             .stdin(Stdio::null())
             .output();
@@ -45,8 +78,7 @@ impl Perf {
                 let mut numbers = text
                     .split(|letter: char| !letter.is_ascii_digit())
                     .flat_map(str::parse);
-                let version = [(); 2].map(|()| numbers.next().unwrap_or(0));
-                return Ok(Self { program, version });
+                return Ok([(); 2].map(|()| numbers.next().unwrap_or(0)));
             }
             // Ubuntu's is a script, which looks for the running kernel's.
             Ok(_) => "does not run".into(),
@@ -57,8 +89,11 @@ impl Perf {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    pub fn gives_time(&self, story: &Story) -> bool {
-        matches!(story.clock, Clock::Time(oldest) if self.version >= oldest)
+    pub fn gives_time(&self, story: &Story) -> Result<bool> {
+        Ok(match story.clock {
+            Clock::Time(oldest) => oldest == [0, 0] || self.version()? >= oldest,
+            Clock::None | Clock::Order => false,
+        })
     }
 
     /// Has `walk` take every branch of `source`, and now and then calls `progress`.
@@ -98,30 +133,17 @@ impl Perf {
         let mut complaints = tempfile::tempfile().context("make a temporary file")?;
         command.stderr(complaints.try_clone().context("make a temporary file")?);
         let (pipe, writer) = io::pipe().context("make a pipe")?;
-        // With the default size, the two of us would wake each other all the time.
         let _ = rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES);
-        let mut perf = Running(command.stdout(writer).spawn().context("run perf")?);
+        let spawned = command.stdout(writer).spawn().context("run perf");
+        let mut perf = Running(spawned.or_else(|error| self.version().and(Err(error)))?);
         drop(command);
 
-        let (mut lines, mut line) = (BufReader::with_capacity(PIPE_BYTES / 4, pipe), Vec::new());
-        for count in 0.. {
-            line.clear();
-            if lines
-                .read_until(b'\n', &mut line)
-                .context("read from perf")?
-                == 0
-            {
-                break;
-            }
-            walk.take(&line).context("write the timeline")?;
-            if count % REPORT_PERIOD == 0 {
-                progress(walk);
-            }
-        }
+        feed(pipe, walk, progress)?;
         let status = perf.0.wait().context("wait for perf")?;
         if status.success() {
             return walk.finish().context("write the timeline");
         }
+        self.version()?;
         let mut said = Vec::new();
         let end = complaints.stream_position().unwrap_or(0);
         let _ = complaints.seek(io::SeekFrom::Start(end.saturating_sub(MOST_COMPLAINT)));

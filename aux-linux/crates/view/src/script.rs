@@ -42,57 +42,88 @@ pub(crate) enum Line<'t> {
 struct Words<'t>(&'t [u8]);
 
 impl<'t> Words<'t> {
-    fn peek(&mut self) -> &'t [u8] {
+    fn skip_spaces(&mut self) {
+        while let Some(rest) = self.0.strip_prefix(b"    ") {
+            self.0 = rest;
+        }
         self.0 = self.0.trim_ascii_start();
-        &self.0[..self
-            .0
-            .iter()
-            .position(|byte| *byte == b' ')
-            .unwrap_or(self.0.len())]
     }
 
     fn next(&mut self) -> &'t [u8] {
-        let word = self.peek();
-        self.0 = &self.0[word.len()..];
+        self.skip_spaces();
+        let len = self.0.iter().position(|byte| *byte == b' ');
+        let word;
+        (word, self.0) = self.0.split_at(len.unwrap_or(self.0.len()));
         word
     }
 
-    /// The next word as `read` has it, unless that is `None`.
-    fn next_as<T>(&mut self, read: impl FnOnce(&'t [u8]) -> Option<T>) -> Option<T> {
-        read(self.peek()).inspect(|_| _ = self.next())
+    fn take(&mut self, mark: u8) -> bool {
+        let rest = self.0.strip_prefix(&[mark]);
+        rest.inspect(|rest| self.0 = rest).is_some()
+    }
+
+    /// There are millions of lines, so numbers are read in the same pass that finds their ends.
+    fn digits<const RADIX: u8>(&mut self) -> Option<u64> {
+        let (mut value, mut len) = (0_u64, 0);
+        while let Some(digit) = self.0.get(len).map(|byte| DIGITS[usize::from(*byte)])
+            && digit < RADIX
+        {
+            value = value.wrapping_mul(RADIX.into()).wrapping_add(digit.into());
+            len += 1;
+        }
+        self.0 = &self.0[len..];
+        (1..=16).contains(&len).then_some(value)
+    }
+
+    /// A thread's or a CPU's number, which is -1 where perf does not know it.
+    fn id(&mut self) -> Option<u32> {
+        self.skip_spaces();
+        let is_unknown = self.take(b'-');
+        self.digits::<10>().filter(|_| !is_unknown)?.try_into().ok()
+    }
+
+    /// Takes nothing if no time is next.
+    fn nanos(&mut self) -> Option<u64> {
+        self.skip_spaces();
+        let mut ahead = Words(self.0);
+        let seconds = ahead.digits::<10>().filter(|_| ahead.take(b'.'))?;
+        let nanos = seconds
+            .checked_mul(1_000_000_000)?
+            .checked_add(ahead.digits::<10>()?);
+        ahead.take(b':');
+        self.0 = ahead.0;
+        nanos
     }
 }
 
-fn number(text: &[u8], radix: u32) -> Option<u64> {
-    u64::from_str_radix(str::from_utf8(text).ok()?, radix).ok()
-}
+/// By byte, its value as a digit.
+const DIGITS: [u8; 256] = {
+    let (mut table, mut digit) = ([u8::MAX; 256], 0);
+    while digit < 16 {
+        table[b"0123456789abcdef"[digit] as usize] = digit as u8;
+        digit += 1;
+    }
+    table
+};
 
-fn id(text: &[u8]) -> Option<u32> {
-    number(text, 10)?.try_into().ok()
-}
-
-fn halves(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
-    let at = text.iter().position(|byte| *byte == mark)?;
-    Some((&text[..at], &text[at + 1..]))
-}
-
-fn nanos(text: &[u8]) -> Option<u64> {
-    let (seconds, nanos) = halves(text, b'.')?;
-    (number(seconds, 10)?.checked_mul(1_000_000_000)?).checked_add(number(nanos, 10)?)
+fn hex(word: &[u8]) -> Option<u64> {
+    let mut words = Words(word);
+    words.digits::<16>().filter(|_| words.0.is_empty())
 }
 
 /// `None` for a line that is about something else, such as another event's sample.
 pub(crate) fn parse<'t>(line: &'t [u8], names: &mut Names) -> Option<(Context, Line<'t>)> {
     let mut words = Words(line.trim_ascii_end());
-    if words.peek() == b"instruction" {
-        return error(words);
+    let pid = words.id();
+    if !words.take(b'/') {
+        return (words.next() == b"instruction").then(|| error(words))?;
     }
-    let (pid, tid) = halves(words.next(), b'/')?;
-    let context = Context {
-        task: id(pid).zip(id(tid)),
-        cpu: (words.next_as(|word| word.strip_prefix(b"[")?.strip_suffix(b"]"))).and_then(id),
-        time: words.next_as(|word| nanos(word.strip_suffix(b":")?)),
-    };
+    let task = pid.zip(words.id());
+    words.skip_spaces();
+    let cpu = words.take(b'[').then(|| words.id()).flatten();
+    words.take(b']');
+    let time = words.nanos();
+    let context = Context { task, cpu, time };
     let (mut kind, mut begins, mut ends) = (None, false, false);
     let from = loop {
         match words.next() {
@@ -104,7 +135,7 @@ pub(crate) fn parse<'t>(line: &'t [u8], names: &mut Names) -> Option<(Context, L
             b"jmp" | b"jcc" | b"abrt" | b"vmentry" | b"vmexit" => kind = Some(Kind::Jump),
             b"syscall" => kind = Some(Kind::Syscall),
             b"async" | b"int" => kind = Some(Kind::Trap),
-            word => match number(word, 16) {
+            word => match hex(word) {
                 Some(address) if kind.is_some() || begins || ends => break address,
                 Some(_) => return None,
                 None => {}
@@ -140,10 +171,7 @@ fn places(from: u64, rest: &[u8], names: &mut Names) -> Option<(Place, Place)> {
     memchr::memchr_iter(b'>', rest).find_map(|at| {
         let source = symbol(rest[..at].strip_suffix(b" =")?.trim_ascii_start())?;
         let mut words = Words(&rest[at + 1..]);
-        let (to, target) = (
-            number(words.next(), 16)?,
-            symbol(words.0.trim_ascii_start())?,
-        );
+        let (to, target) = (hex(words.next())?, symbol(words.0.trim_ascii_start())?);
         Some((place(from, source, names), place(to, target, names)))
     })
 }
@@ -155,7 +183,7 @@ fn symbol(text: &[u8]) -> Option<Symbol<'_>> {
         return Some(None);
     }
     let plus = text.iter().rposition(|byte| *byte == b'+')?;
-    let offset = number(text[plus..].strip_prefix(b"+0x")?, 16)?;
+    let offset = hex(text[plus..].strip_prefix(b"+0x")?)?;
     Some(Some((&text[..plus], offset)))
 }
 
@@ -173,10 +201,10 @@ fn error(mut words: Words<'_>) -> Option<(Context, Line<'_>)> {
     loop {
         match words.next() {
             b"" => return None,
-            b"time" => context.time = nanos(words.next()).filter(|time| *time != 0),
-            b"cpu" => context.cpu = id(words.next()),
-            b"pid" => pid = id(words.next()),
-            b"tid" => context.task = pid.zip(id(words.next())),
+            b"time" => context.time = words.nanos().filter(|time| *time != 0),
+            b"cpu" => context.cpu = words.id(),
+            b"pid" => pid = words.id(),
+            b"tid" => context.task = pid.zip(words.id()),
             word if word.ends_with(b":") => {
                 return Some((context, Line::Error(words.0.trim_ascii())));
             }

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use aux_perfdata::read::tasks::Tasks;
+use itoa::Buffer;
 
 use crate::{Names, Observer, Span, printable};
 
@@ -22,12 +23,22 @@ impl<W: Write> Timeline<W> {
         }
     }
 
-    fn begin_event(&mut self, phase: char, (pid, tid): (u32, u32), name: &str) -> io::Result<()> {
-        let separator = std::mem::replace(&mut self.separator, ",\n");
-        write!(
-            self.out,
-            r#"{separator}{{"ph":"{phase}","pid":{pid},"tid":{tid},"name":"#
-        )?;
+    /// Formatting would take longer than all else that we do for a call.
+    fn put(&mut self, parts: &[&str]) -> io::Result<()> {
+        (parts.iter()).try_for_each(|part| self.out.write_all(part.as_bytes()))
+    }
+
+    fn begin_event(&mut self, phase: &str, (pid, tid): (u32, u32), name: &str) -> io::Result<()> {
+        let (separator, mut digits) =
+            (std::mem::replace(&mut self.separator, ",\n"), Buffer::new());
+        self.put(&[
+            separator,
+            r#"{"ph":""#,
+            phase,
+            r#"","pid":"#,
+            digits.format(pid),
+        ])?;
+        self.put(&[r#","tid":"#, digits.format(tid), r#","name":"#])?;
         Ok(serde_json::to_writer(&mut self.out, name)?)
     }
 
@@ -38,14 +49,21 @@ impl<W: Write> Timeline<W> {
         category: &str,
         span: Span,
     ) -> io::Result<()> {
-        self.begin_event('X', task, name)?;
-        let [start, length] =
-            [span.start, span.end - span.start].map(|nanos| (nanos / 1000, nanos % 1000));
-        write!(
-            self.out,
-            r#","cat":"{category}","ts":{}.{:03},"dur":{}.{:03}}}"#,
-            start.0, start.1, length.0, length.1
-        )
+        self.begin_event("X", task, name)?;
+        self.put(&[r#","cat":""#, category, "\""])?;
+        for (key, nanos) in [
+            (r#","ts":"#, span.start),
+            (r#","dur":"#, span.end - span.start),
+        ] {
+            let (mut micros, mut rest) = (Buffer::new(), Buffer::new());
+            self.put(&[
+                key,
+                micros.format(nanos / 1000),
+                ".",
+                &rest.format(1000 + nanos % 1000)[1..],
+            ])?;
+        }
+        self.put(&["}"])
     }
 
     /// Names the tracks of `threads`, of which there is at least one, and ends the file.
@@ -56,7 +74,7 @@ impl<W: Write> Timeline<W> {
     ) -> io::Result<()> {
         for (pid, tid) in threads {
             for (key, id) in [("process_name", pid), ("thread_name", tid)] {
-                self.begin_event('M', (pid, tid), key)?;
+                self.begin_event("M", (pid, tid), key)?;
                 let name = printable(tasks.name(id).unwrap_or("?"));
                 write!(
                     self.out,

@@ -59,7 +59,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<u8> {
     let (source, folder) = open(args)?;
-    let perf = Perf::find(args.perf.clone())?;
+    let perf = Perf::new(args.perf.clone());
     let binaries = Binaries::find(&source, folder, args.bundle.clone(), args.symfs.clone());
     let [timeline_file, chart_file] = files::drafts([&args.timeline, &args.flamechart])?;
     let mut timeline = timeline_file
@@ -72,7 +72,7 @@ pub(super) fn run(args: &Args) -> Result<u8> {
 
     // The last entry tells how a thread ended, even if none is shown.
     let (story, scope) = (&source.story, (args.thread, args.branches.max(1)));
-    let mut walk = Walk::new(story, perf.gives_time(story), scope, observers);
+    let mut walk = Walk::new(story, perf.gives_time(story)?, scope, observers);
     let bar = progress_bar(story.times.clone().filter(|_| walk.is_timed));
     let decoded = perf.decode(&source, &binaries, &mut walk, &mut |walk| {
         let elapsed = walk
@@ -119,11 +119,7 @@ pub(super) fn run(args: &Args) -> Result<u8> {
     (timeline.map_or(Ok(()), |timeline| timeline.finish(tasks, &story.tasks)))
         .context("write the timeline")?;
     if let Some((chart, draft)) = chart.zip(chart_file.as_ref()) {
-        let unit = match (source.survey.software, outcome.is_timed) {
-            (true, _) => "instructions, or µs of waiting",
-            (_, true) => "µs",
-            (_, false) => "branches",
-        };
+        let unit = if outcome.is_timed { "µs" } else { "branches" };
         let out = std::io::BufWriter::new(draft.file());
         (chart.draw(&headline, unit, (&outcome.names, &story.tasks), out))
             .context("write the chart")?;
