@@ -23,19 +23,21 @@ pub(crate) enum Role {
     Exec,
 }
 
+/// A symbol's function, and whether that begins there.
+type Meaning = (Name, bool);
+
 #[derive(Default)]
 pub struct Names {
-    /// By symbol: its function, and whether that begins there.
-    known: HashMap<Rc<[u8]>, (Name, bool)>,
+    known: HashMap<Rc<[u8]>, Meaning>,
     /// Most branches stay in one function.
-    last: Option<(Rc<[u8]>, (Name, bool))>,
+    last: Option<(Rc<[u8]>, Meaning)>,
     texts: HashMap<Box<str>, Name>,
     list: Vec<(String, Role)>,
 }
 
 impl Names {
-    /// The function of a symbol as perf prints it, and whether the symbol is its start.
-    pub(crate) fn of_symbol(&mut self, symbol: &[u8]) -> (Name, bool) {
+    /// For a symbol as perf prints it.
+    pub(crate) fn of_symbol(&mut self, symbol: &[u8]) -> Meaning {
         if let Some((_, known)) = self.last.as_ref().filter(|(last, _)| **last == *symbol) {
             return *known;
         }
