@@ -39,7 +39,7 @@ pub struct TracerBuilder {
 }
 
 impl TracerBuilder {
-    /// The event, in perf's syntax. The default is this machine's trace PMU.
+    /// The event, in perf's syntax. The default is this machine's trace PMU. `step//` needs a [`pid`](Self::pid), and forks a helper.
     pub fn event(mut self, event: &str) -> Self {
         self.event = Some(event.to_owned());
         self

@@ -34,8 +34,6 @@ use crate::plan::RingSizes;
 /// Its descriptor turns readable at each watermark, and when the thread exits. The kernel says
 /// that once, so watch it with an edge-triggered `epoll` or with `poll`, and take at each wakeup.
 ///
-/// With the event `step//` it traces a child in software, slowly, and none of those costs hold.
-///
 /// It belongs to the process that opened it. In a forked child its methods fail, a [`Trace`] is
 /// empty, and dropping either is harmless.
 ///

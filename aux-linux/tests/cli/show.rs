@@ -122,6 +122,53 @@ fn a_return_or_a_call_to_nowhere_is_pointed_out() {
 
 #[test]
 #[ignore = "needs stock decoders: .ci/run decode"]
+fn a_recursion_with_no_condition_has_every_call() {
+    let bench = Bench::known();
+    let said = bench.record_with("", &["./known", "stack_overflow"], SEGV);
+    let decoded = bench.script(&["--itrace=i1ie", "-F", "ip"]).lines().count();
+    assert!(
+        said.contains(&format!(": {decoded} instructions")),
+        "{decoded} {said}"
+    );
+    assert!(own_stack(&bench.show("")).matches("bottomless").count() > 100);
+}
+
+#[test]
+#[ignore = "needs stock decoders: .ci/run decode"]
+fn a_threads_exec_ends_the_stack_of_the_one_whose_id_it_takes() {
+    let bench = Bench::known();
+    bench.record(&["./known", "thread_exec"], SEGV);
+    let screen = bench.show("--frames 99");
+    assert_eq!(stack_on(&screen).len(), 7, "{screen}");
+}
+
+#[test]
+#[ignore = "needs stock decoders: .ci/run decode"]
+fn a_crash_that_was_not_traced_is_not_put_down_to_what_was() {
+    let bench = Bench::known();
+    bench.record_with("-i", &["./known", "threads"], SEGV);
+    assert!(bench.show("").contains("! new threads were not followed"));
+    bench.run_recorder(
+        &[],
+        &["--filter", "tracestop second @ known"],
+        &["./known", "tail"],
+    );
+    assert!(bench.show("").ends_with("[gap: pause]\n"));
+    // `third` and then `tail` call it, and neither is traced.
+    bench.run_recorder(
+        &[],
+        &["--filter", "filter probe @ known"],
+        &["./known", "tail"],
+    );
+    let screen = bench.show("");
+    assert!(
+        screen.contains("! an address filter") && stack_on(&screen) == ["tail"],
+        "{screen}"
+    );
+}
+
+#[test]
+#[ignore = "needs stock decoders: .ci/run decode"]
 fn the_crash_in_a_pipeline_is_shown_and_not_the_shell() {
     let bench = Bench::known();
     let said = bench.record_with(

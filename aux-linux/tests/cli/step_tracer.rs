@@ -8,6 +8,7 @@ use std::process::{Child, Stdio};
 use aux_linux::aux_core::GapKind;
 use aux_linux::plan::RingSizes;
 use aux_linux::{ErrorKind, Tracer, TracerBuilder};
+use aux_test_support::host;
 use ptcov::{PtCoverageDecoderBuilder, PtImage};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PTracer, Pid, set_ptracer};
@@ -158,4 +159,15 @@ fn it_traces_only_another_process_that_is_there() {
             "{error}"
         );
     }
+}
+
+#[test]
+#[ignore = "builds an example: .ci/run decode"]
+fn the_fork_server_example_finds_edges() {
+    let example = host::cargo_build(&["--workspace", "--example", "fork_server"]);
+    let said = host::stdout(std::process::Command::new(example).args(["3", "step//"]));
+    assert!(
+        said.ends_with(" edges, 0 incomplete\n") && !said.contains(" 0 edges"),
+        "{said}"
+    );
 }

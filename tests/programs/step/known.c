@@ -13,7 +13,7 @@
 
 static jmp_buf landing;
 static sigjmp_buf signal_landing;
-static volatile int *volatile nowhere;
+static volatile int *volatile nowhere, dives;
 
 FUNCTION void probe(void) { STAY; }
 FUNCTION void boom(void) { *nowhere = 1; }
@@ -147,11 +147,30 @@ FUNCTION void fork_server(void) {
 
 FUNCTION void hang(void) { write(1, "", 1); pause(); STAY; }
 
+// No branch in it needs a packet.
+FUNCTION void bottomless(void) { dives++; bottomless(); STAY; }
+FUNCTION void *overflow(void *unused) { bottomless(); return unused; }
+FUNCTION void stack_overflow(void) {
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small), pthread_attr_setstacksize(&small, 16384);
+    pthread_create(&thread, &small, overflow, 0);
+    pthread_join(thread, 0);
+}
+
+FUNCTION void *become_tail(void *unused) { execl("known", "known", "tail", (char *)0); return unused; }
+FUNCTION void thread_exec(void) {
+    pthread_t thread;
+    pthread_create(&thread, 0, become_tail, 0);
+    while (1)
+        probe();
+}
+
 #define SCENE(name) {#name, name}
 static const struct { const char *name; void (*play)(void); } scenes[] = {
     SCENE(threads), SCENE(recursion), SCENE(tail), SCENE(signals), SCENE(jumps), SCENE(smash),
     SCENE(smash_high), SCENE(null_call), SCENE(producer), SCENE(consumer), SCENE(server), SCENE(obey),
-    SCENE(fork_server), SCENE(hang),
+    SCENE(fork_server), SCENE(hang), SCENE(stack_overflow), SCENE(thread_exec),
 };
 
 int main(int count, char **words) {

@@ -25,6 +25,17 @@ pub fn a_crash_ends_in_its_function(guest: &mut Guest, event: &str) {
     }
 }
 
+pub fn a_crash_after_the_trace_is_not_put_at_its_end(guest: &mut Guest, event: &str) {
+    let work = "spin 5; echo disable >ctl; read answer <ack; exec crash 1";
+    let record = format!("aux-linux record {event} --control fifo:ctl,ack");
+    (guest.user(&format!("mkfifo ctl ack; {record} -- sh -c '{work}'"))).exits(139);
+    let screen = guest.recording("perf.data").show(Perf::Newest, "");
+    assert!(
+        screen.contains("! 1 pause") && screen.contains("  [gap: pause]\n\n"),
+        "{screen}"
+    );
+}
+
 pub fn each_snapshot_is_shown_by_itself(guest: &mut Guest, event: &str) {
     let triggers = "--snapshot-on rare --snapshot-on zlibVersion@libz.so";
     (guest.user(&format!(

@@ -112,6 +112,7 @@ fn the_board_build_names_the_feature_that_it_lacks() {
 fn show_tells_of_a_crash_a_snapshot_and_a_gap() {
     on(&[(NEW_COUNTED, TRBE)], |guest, event| {
         show::a_crash_ends_in_its_function(guest, event);
+        show::a_crash_after_the_trace_is_not_put_at_its_end(guest, event);
         show::each_snapshot_is_shown_by_itself(guest, event);
         show::a_truncation_is_marked_where_it_came(guest, event);
     });

@@ -119,6 +119,7 @@ fn each_file_tells_of_an_untraced_process_while_it_lives() {
 fn show_tells_of_a_crash_a_snapshot_and_a_gap() {
     on(&[NEW_COUNTED], |guest, event| {
         show::a_crash_ends_in_its_function(guest, event);
+        show::a_crash_after_the_trace_is_not_put_at_its_end(guest, event);
         show::each_snapshot_is_shown_by_itself(guest, event);
         show::a_truncation_is_marked_where_it_came(guest, event);
     });

@@ -97,6 +97,17 @@ impl<K: Source, S: Sink> Drain<K, S> {
         self.pairs[0].reader.gap(GapKind::Unattached, 0);
     }
 
+    /// If a stream's tracing is off, marks where it went off: what ends the trace is not the tasks' end.
+    pub fn note_any_pause(&mut self) {
+        let is_paused = !self.tracing && self.snapshotter.is_none();
+        for pair in
+            (self.pairs.iter_mut()).filter(|pair| is_paused && pair.reader.file_position().0 > 0)
+        {
+            pair.reader.gap(GapKind::Pause, 0);
+            self.copier.report(&mut pair.reader);
+        }
+    }
+
     /// What the user should know of the losses that were found.
     pub fn take_notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.cross_check.notes)

@@ -49,7 +49,11 @@ pub fn attr() -> Attr {
     attr
 }
 
-pub(super) fn description(name: String, circumstances: Circumstances) -> Description {
+pub(super) fn description(
+    name: String,
+    inherit: bool,
+    circumstances: Circumstances,
+) -> Description {
     let mut header = TraceHeader::IntelPt(IntelPt {
         pmu_type: STEP_PMU_TYPE,
         tsc_mask: TSC,
@@ -58,7 +62,8 @@ pub(super) fn description(name: String, circumstances: Circumstances) -> Descrip
         max_non_turbo_ratio: 1,
         ..IntelPt::default()
     });
-    let time = circumstances.time;
+    let (time, mut attr) = (circumstances.time, attr());
+    attr.flags.set(AttrFlags::INHERIT, inherit);
     header.set_circumstances(Circumstances {
         per_cpu: true,
         cpu_wide_switches: Some(false),
@@ -66,7 +71,7 @@ pub(super) fn description(name: String, circumstances: Circumstances) -> Descrip
     });
     Description {
         events: vec![EventDesc {
-            attr: attr(),
+            attr,
             name,
             ids: vec![EVENT_ID],
         }],

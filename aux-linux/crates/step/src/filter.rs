@@ -40,6 +40,10 @@ impl Filters {
                 (filters.add(&filter)).map_err(|why| Error::usage(format!("{FILTER}: {why}")))?;
             }
         }
+        // perf would take a bare address for the kernel's, and all the traced code for filtered out.
+        if filters.spans.iter().any(|span| span.file.is_none()) {
+            filters.text.clear();
+        }
         Ok(filters)
     }
 

@@ -10,10 +10,12 @@ use aux_perfdata::sink::Sink;
 
 use crate::processor::Processor;
 use crate::rings::new_reader;
-use crate::tape::Piece;
+use crate::tape::{PIECE_BYTES, Piece};
 
 /// So a snapshot has at least seven eighths of what it may.
 const STRETCHES: usize = 8;
+/// A stretch has at least one of the tape's pieces.
+const LEAST_BYTES: usize = STRETCHES * PIECE_BYTES;
 /// Threads that do little but switch make this many times more records than trace.
 const RECORDS_PER_TRACE: usize = 4;
 
@@ -40,7 +42,7 @@ struct Stretch {
 impl History {
     pub fn new(limit: usize) -> Self {
         Self {
-            limit,
+            limit: limit.max(LEAST_BYTES),
             stretches: [Stretch::default()].into(),
             reader: new_reader(),
             saved: None,

@@ -1,6 +1,8 @@
 //! Encodes executed instructions as Intel PT packets, as a CPU tracing user code with
 //! `tsc` and `noretcomp` would.
 
+use std::ops::Range;
+
 use super::instruction::{Flow, Instruction};
 
 /// A decoder can start, or recover, about this many bytes apart.
@@ -8,6 +10,9 @@ const PSB_PERIOD: u64 = 4096;
 
 /// With no call or return, a timestamp comes after this many instructions.
 const STAMP_PERIOD: u64 = 32;
+
+/// The most stretches of code between two packets.
+const MOST_PASSED: usize = 64;
 
 pub(super) const SYNC: &[u8] = [PSB; 8].as_flattened();
 const PSB: [u8; 2] = [0x02, 0x82];
@@ -42,6 +47,8 @@ pub(super) struct Encoder {
     last_ip: u64,
     /// The instruction that a decoder expects next; `None` while trace is off.
     expected: Option<u64>,
+    /// The code that it has walked through since the last packet.
+    passed: Vec<Range<u64>>,
 }
 
 impl Encoder {
@@ -56,18 +63,31 @@ impl Encoder {
             outcomes: NO_OUTCOMES,
             last_ip: 0,
             expected: None,
+            passed: Vec::new(),
         }
     }
 
-    /// Notes that `instruction` completed and led to `next`.
-    pub fn executed(&mut self, instruction: &Instruction, next: u64) {
-        if self.expected != Some(instruction.address) {
+    /// Notes that `instruction` completed and led to `next`, which a filter may not want.
+    pub fn executed(&mut self, instruction: &Instruction, next: u64, is_wanted: bool) {
+        let is_silent = matches!(
+            instruction.flow,
+            Flow::Plain | Flow::Slippery | Flow::Direct(_)
+        );
+        // A loop with no packet in it would not show how often it went round.
+        let loops = is_silent && self.passed.iter().any(|code| code.contains(&next));
+        if self.expected != Some(instruction.address) || loops || self.passed.len() > MOST_PASSED {
+            self.passed.clear();
             self.pause();
             self.sync_if_due();
             self.timestamp();
             self.address(TIP_PGE, instruction.address);
         }
         (self.expected, self.now) = (Some(next), self.now + 1);
+        match self.passed.last_mut() {
+            _ if !is_silent => self.passed.clear(),
+            Some(last) if last.end == instruction.address => last.end = instruction.end(),
+            _ => self.passed.push(instruction.address..instruction.end()),
+        }
         match instruction.flow {
             // No PSB here: only after a packet does its address name one point in the flow.
             Flow::Plain | Flow::Slippery => return,
@@ -85,7 +105,8 @@ impl Encoder {
             }
             Flow::Indirect(_) => {
                 self.timestamp();
-                self.address(TIP, next);
+                self.address(if is_wanted { TIP } else { TIP_PGD }, next);
+                self.expected.take_if(|_| !is_wanted);
             }
             Flow::Kernel => {
                 self.timestamp();
@@ -220,7 +241,7 @@ mod tests {
     /// An encoder that has passed one plain instruction and expects 0x1002.
     fn started() -> Encoder {
         let mut encoder = Encoder::new();
-        encoder.executed(&at(0x1000, Flow::Plain), 0x1002);
+        encoder.executed(&at(0x1000, Flow::Plain), 0x1002, true);
         encoder
     }
 
@@ -244,9 +265,9 @@ mod tests {
         let bytes = packets(|encoder| {
             let (target, condition) = (0x1002, None);
             let branch = at(0x1002, Flow::Conditional { target, condition });
-            encoder.executed(&branch, 0x1002);
-            encoder.executed(&branch, 0x1004);
-            encoder.executed(&at(0x1004, Flow::Direct(0x2000)), 0x2000);
+            encoder.executed(&branch, 0x1002, true);
+            encoder.executed(&branch, 0x1004, true);
+            encoder.executed(&at(0x1004, Flow::Direct(0x2000)), 0x2000, true);
         });
         assert_eq!(bytes, [&[0b110][..], &time(4), &[0b100]].concat());
     }
@@ -258,10 +279,14 @@ mod tests {
             for taken in [true, false, false, true, true, false, true] {
                 let (target, condition) = (address + 0x10, None);
                 let next = if taken { target } else { address + 2 };
-                encoder.executed(&at(address, Flow::Conditional { target, condition }), next);
+                encoder.executed(
+                    &at(address, Flow::Conditional { target, condition }),
+                    next,
+                    true,
+                );
                 address = next;
             }
-            encoder.executed(&at(address, Flow::Kernel), address + 2);
+            encoder.executed(&at(address, Flow::Kernel), address + 2, true);
         });
         assert_eq!(
             bytes,
@@ -278,14 +303,14 @@ mod tests {
             (0xffff_ffff_ff60_0000, &[0x6d, 0, 0, 0x60, 0xff, 0xff, 0xff]),
             (0x80_0000_0000_0001, &[0xcd, 1, 0, 0, 0, 0, 0, 0x80, 0]),
         ] {
-            let bytes = packets(|encoder| encoder.executed(&at(0x1002, JUMP), target));
+            let bytes = packets(|encoder| encoder.executed(&at(0x1002, JUMP), target, true));
             assert_eq!(bytes, [&time(3), expected].concat());
         }
     }
 
     #[test]
     fn a_diversion_names_the_instruction_that_did_not_run() {
-        let bytes = packets(|encoder| encoder.executed(&at(0x3000, Flow::Plain), 0x3002));
+        let bytes = packets(|encoder| encoder.executed(&at(0x3000, Flow::Plain), 0x3002, true));
         let (off, on) = ([0x3d, 0x02, 0x10, 0x01], [0x31, 0x00, 0x30]);
         assert_eq!(bytes, [&time(2)[..], &off, &time(2), &on].concat());
     }
@@ -293,7 +318,7 @@ mod tests {
     #[test]
     fn sync_points_recur_and_carry_the_address() {
         let bytes = packets(|encoder| {
-            (0..800).for_each(|_| encoder.executed(&at(0x1002, JUMP), 0x1002));
+            (0..800).for_each(|_| encoder.executed(&at(0x1002, JUMP), 0x1002, true));
         });
         let end = [0x99, 1, 0x3d, 0x02, 0x10, 0x02, 0x23];
         let is_sync = |window: &&[u8]| window.starts_with(SYNC) && window.ends_with(&end);

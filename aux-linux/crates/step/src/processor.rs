@@ -36,7 +36,7 @@ pub(super) struct Processor {
     pub status: Option<i32>,
     /// The death of the first process by a signal, or else the last crash of another.
     pub death: Option<Snapshot>,
-    /// Why the last process that we gave up on could not be traced.
+    /// What became of the last process that we gave up on.
     pub given_up: Option<String>,
     /// Whether the next exec switches tracing on.
     pub traces_from_exec: bool,
@@ -49,7 +49,6 @@ pub(super) struct Processor {
     /// Those that stopped before their parents told of them.
     early: BTreeSet<u32>,
     idle_since: Option<Instant>,
-    has_traced: bool,
 }
 
 fn number(pid: Pid) -> u32 {
@@ -83,7 +82,6 @@ impl Processor {
             turn: None,
             early: BTreeSet::new(),
             idle_since: None,
-            has_traced: false,
         })
     }
 
@@ -110,16 +108,12 @@ impl Processor {
     /// A thread that runs free stops within microseconds, and one in a system call at its end.
     pub fn set_tracing(&mut self, on: bool) {
         self.traces_from_exec = false;
-        if on == std::mem::replace(&mut self.shared.is_tracing, on) {
-            return;
+        if !on {
+            self.shared.stop_tracing();
+        } else if !std::mem::replace(&mut self.shared.is_tracing, true) {
+            let free = |thread: &&Stepper| thread.is_free() && thread.process.is_some();
+            (self.threads.values().filter(free)).for_each(Stepper::interrupt);
         }
-        self.shared.lookout.forget_calls();
-        self.shared.tape.pass(0);
-        if on && std::mem::replace(&mut self.has_traced, true) {
-            self.shared.tape.gap(GapKind::Pause, 0);
-        }
-        let free = |thread: &&Stepper| on && thread.is_free() && thread.process.is_some();
-        (self.threads.values().filter(free)).for_each(Stepper::interrupt);
     }
 
     /// Answers one stop, or runs one leg. False if every thread is in the kernel, or runs free.
@@ -373,6 +367,10 @@ impl Processor {
             }
             for thread in (self.threads.values()).filter(|_| began.elapsed() > PATIENCE) {
                 let _ = kill_process(thread.tracee.pid(), Signal::KILL);
+                let pid = thread.task.0;
+                self.given_up = Some(format!(
+                    "process {pid} was killed, as it would not stop to be let go"
+                ));
             }
         }
         self.threads.clear();

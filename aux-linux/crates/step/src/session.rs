@@ -88,7 +88,7 @@ impl Session {
             filter: self.processor.shared.filters.text.clone(),
             ..Circumstances::default()
         };
-        event::description(name, circumstances)
+        event::description(name, !self.processor.shared.has_strangers, circumstances)
     }
 
     pub fn set_tracing(&mut self, on: bool) {

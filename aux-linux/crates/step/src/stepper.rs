@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::{io, mem};
 
 use aux_base::{Context, Error, ErrorKind, Result};
+use aux_core::GapKind;
 use aux_perfdata::procfs;
 use aux_trigger::Lookout;
 use rustix::io::Errno;
@@ -58,6 +59,14 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    /// The gap comes now, so that the trace so far is not taken for the program's end.
+    pub fn stop_tracing(&mut self) {
+        if mem::take(&mut self.is_tracing) {
+            self.lookout.forget_calls();
+            self.tape.gap(GapKind::Pause, 0);
+        }
+    }
+
     pub fn nanos(&self) -> u64 {
         self.tape.ticks() * TICK_NANOS
     }
@@ -326,10 +335,16 @@ impl Stepper {
             return;
         };
         let filters = &filters.filters;
-        shared.is_tracing &= !filters.stops_at(address);
+        if filters.stops_at(address) {
+            shared.stop_tracing();
+        }
         match known {
             _ if !shared.is_tracing || !filters.wants(address) => shared.tape.pass(1),
-            Some(instruction) => shared.tape.executed(self.task, instruction, next),
+            Some(instruction) => {
+                shared
+                    .tape
+                    .executed(self.task, instruction, next, filters.wants(next))
+            }
             None => shared.tape.left_out(),
         }
     }

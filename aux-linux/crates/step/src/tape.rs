@@ -10,7 +10,7 @@ use crate::instruction::Instruction;
 use crate::packets::Encoder;
 
 /// A piece ends once it has this much trace. So it always fits the smallest ring.
-const PIECE_BYTES: usize = 1024;
+pub(super) const PIECE_BYTES: usize = 1024;
 
 /// A process and one of its threads.
 pub(super) type Task = (u32, u32);
@@ -75,8 +75,8 @@ impl Tape {
         }
     }
 
-    /// Notes that `instruction` completed and led to `next`.
-    pub fn executed(&mut self, task: Task, instruction: &Instruction, next: u64) {
+    /// Notes that `instruction` completed and led to `next`, which a filter may not want.
+    pub fn executed(&mut self, task: Task, instruction: &Instruction, next: u64, is_wanted: bool) {
         if self.owner != Some(task) {
             let (start, is_first) = (
                 ItraceStart {
@@ -93,7 +93,7 @@ impl Tape {
             });
             self.owner = Some(task);
         }
-        self.encoder.executed(instruction, next);
+        self.encoder.executed(instruction, next, is_wanted);
         self.counts.traced += 1;
         if self.encoder.pending() >= PIECE_BYTES {
             self.cut();

@@ -75,6 +75,8 @@ pub(crate) struct Stack {
     pub paused_at: Option<u64>,
     /// Whether a handler has returned, and the thread is on its way back to `paused_at`.
     is_resuming: bool,
+    /// Whether the only frame is known from nothing but the last return, which may have left a filter.
+    is_hearsay: bool,
 }
 
 fn follows(call: u64, address: u64) -> bool {
@@ -119,6 +121,7 @@ impl Stack {
             false => {}
         }
         self.be_at(from, scene);
+        self.is_hearsay &= kind == Kind::Other;
         // Trace that ends at a branch may not say where that led.
         let is_blind = branch.ends && to.address == 0;
         let last = if to.address == 0 { from } else { to };
@@ -324,7 +327,7 @@ impl Stack {
             Origin::Inferred | Origin::Jump => {
                 let since = self.since;
                 self.start_over(to, scene);
-                (self.since, self.frames[0].began) = (since, since);
+                (self.since, self.frames[0].began, self.is_hearsay) = (since, since, true);
                 Step::Return
             }
         }
@@ -387,7 +390,9 @@ impl Stack {
     /// Trace begins at `place`.
     fn begin(&mut self, place: Place, scene: &mut impl Scene) -> Option<Step> {
         self.is_resuming = false;
-        let Some(paused_at) = self.paused_at.take() else {
+        let is_hearsay = std::mem::take(&mut self.is_hearsay);
+        let paused_at = self.paused_at.take();
+        let Some(paused_at) = paused_at.filter(|at| !is_hearsay || *at == place.address) else {
             self.start_over(place, scene);
             return None;
         };

@@ -152,6 +152,10 @@ impl<'w> Walk<'w> {
     }
 
     fn lose(&mut self, context: Context, text: &[u8]) {
+        // This only repeats a record's flag. The ledger has those, and knows whose trace they break.
+        if text == b"Lost trace data" {
+            return;
+        }
         let cause = self.stage.names.of_text(&String::from_utf8_lossy(text));
         *self
             .errors
@@ -203,7 +207,7 @@ impl<'w> Walk<'w> {
             thread
                 .recent
                 .add(gap_entry(cause, stage.time), self.most_recent);
-        } else if branch.begins && thread.is_in_syscall {
+        } else if branch.begins {
             let has_exec = match self.is_timed {
                 true => stage
                     .tasks

@@ -59,7 +59,7 @@ pub(super) fn describe(kind: GapKind, count: u64, amount: u64) -> String {
         ),
         GapKind::Detached => (
             "detached process",
-            "the kernel stopped tracing it at a setuid, setgid or unreadable program",
+            "tracing stopped at a setuid, setgid or unreadable program, or under step// a 32-bit one",
         ),
         GapKind::Unattached => (
             "incomplete attachment",

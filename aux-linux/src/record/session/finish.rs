@@ -71,6 +71,10 @@ impl HardwareSession {
     fn drain_the_rest(&mut self, notes: &mut Vec<String>) -> Result<()> {
         self.look_for_latecomers();
         notes.extend(self.latecomers.take());
+        let status = self.child.as_ref().and_then(|child| child.status);
+        if status.is_some_and(|it| it.code().is_none()) {
+            self.drain.note_any_pause();
+        }
         let stopped = self.drain.stop();
         // Now, since the output may keep us waiting.
         self.release_hold();

@@ -63,6 +63,12 @@ pub(super) fn warnings(
         );
     }
 
+    if source.survey.filter.is_some() {
+        lines.push(
+            "an address filter chose what was traced, so calls and the very end may be missing"
+                .into(),
+        );
+    }
     let mut changes = binaries.changes();
     changes.sort_by_key(|(_, change)| *change == Change::Missing);
     for (path, change) in changes.iter().take(MOST_NAMED) {

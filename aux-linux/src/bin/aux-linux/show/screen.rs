@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use aux_base::counted;
+use aux_core::AttrFlags;
 use aux_linux::Reason;
 use aux_view::{Binaries, Entry, Frame, Name, Origin, Outcome, Place, Source, Step, Thread};
 
@@ -10,6 +11,7 @@ use super::{Args, preface};
 
 /// A longer name does not widen its column.
 const WIDEST_NAME: usize = 32;
+const LONGEST_NAME: usize = 72;
 const MOST_OTHERS: usize = 5;
 /// The functions from which a thread sends itself a signal.
 const RAISERS: [&str; 4] = ["abort", "raise", "pthread_kill", "tgkill"];
@@ -82,8 +84,19 @@ impl Screen<'_> {
         }
     }
 
-    fn name(&self, name: Option<Name>) -> &str {
-        name.map_or("?", |name| self.outcome.names.text(name))
+    /// Generic functions have names that would fill the screen, so those lose their middle.
+    fn name(&self, name: Option<Name>) -> String {
+        let letters = Vec::from_iter(
+            name.map_or("?", |name| self.outcome.names.text(name))
+                .chars(),
+        );
+        match letters.len().checked_sub(LONGEST_NAME) {
+            None | Some(0) => String::from_iter(letters),
+            Some(excess) => {
+                let (start, rest) = letters.split_at(LONGEST_NAME / 2);
+                String::from_iter(start.iter().chain(&['…']).chain(&rest[excess + 1..]))
+            }
+        }
     }
 
     /// The thread that matters, and what to say if that is a guess.
@@ -127,7 +140,15 @@ impl Screen<'_> {
                 .get(&tid)
                 .filter(|_| reason != Some(Reason::Failure))
             {
-                Some(thread) => (thread, None),
+                Some(thread) => {
+                    let is_alone = (self.source.survey.attr)
+                        .is_some_and(|it| !it.flags.contains(AttrFlags::INHERIT));
+                    let is_doubtful =
+                        is_alone && reason == Some(Reason::Death) && !self.went_nowhere(thread);
+                    let doubt =
+                        "new threads were not followed, and one of them may have taken the signal";
+                    (thread, is_doubtful.then(|| doubt.into()))
+                }
                 None if reason == Some(Reason::Failure) => (last_of_family.unwrap_or(latest), None),
                 None => (
                     last_of_family.unwrap_or(latest),
@@ -207,7 +228,7 @@ impl Screen<'_> {
                 _ => String::new(),
             };
             vec![
-                self.name(Some(run[0].name)).into(),
+                self.name(Some(run[0].name)),
                 self.line(thread, run[0].at),
                 remark,
             ]
@@ -243,7 +264,7 @@ impl Screen<'_> {
             Step::Interruption => {
                 return vec![
                     "enter".into(),
-                    reached.into(),
+                    reached,
                     line(entry.to),
                     self.interruption().into(),
                 ];
@@ -272,7 +293,7 @@ impl Screen<'_> {
         };
         vec![
             verb.into(),
-            self.name(entry.names[0]).into(),
+            self.name(entry.names[0]),
             line(entry.from),
             rest,
         ]
