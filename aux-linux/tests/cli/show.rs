@@ -273,7 +273,11 @@ fn stubs_are_no_calls_and_a_stripped_program_keeps_its_depth() {
 #[ignore = "needs stock decoders: .ci/run decode"]
 fn a_trace_that_starts_mid_stack_learns_the_callers_from_returns() {
     let bench = Bench::known();
-    bench.record_with("-S16K --snapshot-on rare", &["./known", "server"], 0);
+    bench.record_with(
+        "-S32K --snapshot-on rare --snapshot-interval 1h",
+        &["./known", "server"],
+        0,
+    );
     assert_eq!(stack_on(&bench.show("")), ["rare", "serve"]);
     let stacks = bench.probes("", &[]);
     let expected = ["serve handle slow_path worker", "serve handle worker"];

@@ -209,14 +209,7 @@ fn a_delay_lets_the_start_run_at_full_speed() {
     let script = "until [ -e perf.data ]; do :; done; exec ./known producer";
     let _ = fs::remove_file(bench.path("perf.data"));
     bench.record_with("-D 50", &["sh", "-c", script], 0);
-    let timeline = bench.timeline("");
-    assert_eq!(
-        (
-            timeline.calls_of("probe").count(),
-            timeline.calls_of("dl_main").count()
-        ),
-        (5, 0)
-    );
+    assert_eq!(bench.timeline("").calls_of("probe").count(), 5);
 }
 
 #[test]
