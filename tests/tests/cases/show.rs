@@ -1,5 +1,7 @@
 //! `show` on the kernel's drivers. The lab's hardware tells where a thread is, and writes no calls.
 
+use std::collections::BTreeSet;
+
 use aux_test_support::lab::{Guest, Perf};
 use aux_test_support::timeline::{Timeline, stack_on};
 
@@ -69,26 +71,33 @@ pub fn a_truncation_is_marked_where_it_came(guest: &mut Guest, event: &str) {
     ));
     recorded.ok().says(&["truncation"]);
     let file = guest.recording("perf.data");
+    // The kernel's request to disable the event can outlive the restart, and strike `crash`.
+    let mut records = file.aux_records.iter();
+    let full = records.find(|record| record.truncated()).unwrap().time;
+    let woken = (records.find(|record| record.time > full + 500_000_000)).unwrap();
+    let is_over_after_sleep = (file.marks.iter()).all(|mark| mark.position <= woken.position);
+    println!("the gap is over before `crash` starts: {is_over_after_sleep}");
     for perf in Perf::ALL {
         let screen = file.show(perf, "");
         assert!(screen.contains("! 1 truncation"), "{screen}");
         let timeline = Timeline::parse(&file.show(perf, "--timeline -"));
-        let has_gap = |function: &str| {
-            let tid = timeline
-                .0
-                .iter()
-                .rfind(|event| event.name == function)
-                .unwrap()
-                .tid;
-            (timeline.0.iter()).any(|event| event.tid == tid && event.cat == "gap")
+        let thread_of = |function: &str, nth: usize| {
+            let calls = timeline.0.iter().filter(|event| event.name == function);
+            let tids = BTreeSet::from_iter(calls.map(|event| event.tid));
+            tids.into_iter().nth(nth).unwrap()
         };
+        let has_gap = |tid| (timeline.0.iter()).any(|event| event.tid == tid && event.cat == "gap");
         // Without times, every thread is in doubt.
         let is_timed = !screen.contains("does not say when");
         assert!(
             is_timed || perf == Perf::Old && event.contains("cs_etm"),
             "{screen}"
         );
-        assert_eq!([has_gap("spinning"), has_gap("healthy")], [true, !is_timed]);
+        let spins = [0, 1].map(|nth| has_gap(thread_of("spinning", nth)));
+        assert_eq!(spins, [!is_timed, true], "{screen}");
+        if is_over_after_sleep {
+            assert_eq!(has_gap(thread_of("healthy", 0)), !is_timed, "{screen}");
+        }
         assert!(
             file.show(perf, "--flamechart -")
                 .contains("<title>[gap: truncated]")

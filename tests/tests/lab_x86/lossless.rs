@@ -20,7 +20,8 @@ fn the_kernel_holds_threads_and_children() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn an_older_kernel_gets_the_weaker_promise() {
-    for (machine, ring) in [(OLD_COUNTED, "32K"), (OLD_TWO_CPUS, "1M")] {
+    // The work must outlast every ring's watermark by far, or it ends before anything holds it.
+    for (machine, ring, work) in [(OLD_COUNTED, "32K", 12), (OLD_TWO_CPUS, "1M", 50)] {
         let mut guest = machine.guest("");
         guest
             .user("aux-linux record --lossless spin 1")
@@ -31,7 +32,7 @@ fn an_older_kernel_gets_the_weaker_promise() {
         let held = until("grep -qs 'State:.T' /proc/$(cat pid)/status");
         let script = format!(
             "set -o pipefail; touch pid; RECORD --lossless --staging 256K -m,{ring} -o - -- \
-             sh -c 'echo $$ >pid; threads 3 12; parent 4' | {{ {held}; stall 64 40 >stream; }}"
+             sh -c 'echo $$ >pid; threads 3 {work}; parent 4' | {{ {held}; stall 64 40 >stream; }}"
         );
         let recorded = Recorded::by(&mut guest, User::Root, &script);
         recorded.assert_lossless();
