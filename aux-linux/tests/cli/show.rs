@@ -331,6 +331,23 @@ fn a_gap_is_marked_everywhere_and_no_stack_crosses_it() {
 
 #[test]
 #[ignore = "needs stock decoders: .ci/run decode"]
+fn gaps_that_come_close_together_each_keep_their_place() {
+    let bench = Bench::with("holes.c", STATIC);
+    for flags in ["", "-Se"] {
+        bench.record_with(flags, &["./holes"], 0);
+        let timeline = bench.timeline("");
+        let names = timeline.0.iter().map(|event| event.name.as_str());
+        let names = names.filter(|name| ["[gap: partial]", "between"].contains(name));
+        assert_eq!(
+            Vec::from_iter(names),
+            ["[gap: partial]", "between"].repeat(20),
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs stock decoders: .ci/run decode"]
 fn a_rebuilt_program_is_named_as_the_cause_unless_a_bundle_is_found() {
     let bench = Bench::known();
     bench.record_with("--bundle saved", &["./known", "tail"], SEGV);

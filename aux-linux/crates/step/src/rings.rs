@@ -105,8 +105,12 @@ impl<'r, S: Sink> Rings<'r, S> {
                 );
             }
         }
-        if let Some((kind, amount)) = piece.gap.filter(|_| flags == AuxFlags::NONE) {
-            self.empty();
+        let Some((kind, amount)) = piece.gap else {
+            return;
+        };
+        // A gap's mark gets the time of the latest record, and a reader places the gap by that.
+        self.empty();
+        if flags == AuxFlags::NONE {
             self.copier.date_marks(piece.trailer.time);
             self.reader.gap(kind, amount);
             self.copier.report(self.reader);
