@@ -8,8 +8,12 @@ use aux_base::checked;
 use rustix::io::Result;
 use rustix::process::Pid;
 
+use crate::instruction::Instruction;
+
 /// Runs `work` in a new process, which takes no signal and has only the descriptors in `keep`.
 pub(super) fn helper(keep: [BorrowedFd; 2], work: impl FnOnce()) -> Result<Pid> {
+    // The decoder builds its tables on first use. If another thread were doing so, the child would wait forever.
+    Instruction::decode(0, &[]);
     // SAFETY: the child never returns to our caller. Of what other threads may have locked it uses
     // only the allocator, and those of glibc and musl stay usable across a fork.
     if let Some(pid) = Pid::from_raw(checked(unsafe { libc::fork() })?) {
