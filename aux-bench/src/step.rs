@@ -50,6 +50,13 @@ pub fn run() {
         launcher.args(["record", "--strict", "-e", "step//", "--"]);
         time(launcher.args(command.split(' ')).current_dir(&folder))
     };
+    // step// keeps itself and the command on one CPU, which is several times faster. So must its peer.
+    let on_one_cpu = || {
+        let mut launcher = Command::new("taskset");
+        let cpu = rustix::thread::sched_getcpu().to_string();
+        launcher.args(["-c", &cpu]).arg(&bare_loop);
+        launcher
+    };
     let without_breakpoints = || {
         let mut launcher = Command::new(&deny);
         launcher
@@ -72,7 +79,7 @@ pub fn run() {
         let [bare, step, fallback] = medians(
             ROUNDS,
             [
-                &mut || time(Command::new(&bare_loop).args(command.split(' '))).0,
+                &mut || time(on_one_cpu().args(command.split(' '))).0,
                 &mut || {
                     let seconds;
                     (seconds, summary) = record(Command::new(&recorder), command);
