@@ -22,7 +22,7 @@ use aux_sys::unforked::Unforked;
 /// Reads a trace event that you have opened yourself, as a [`Tracer`](super::Tracer) reads its own.
 ///
 /// ```no_run
-/// # let event: std::os::fd::OwnedFd = unimplemented!();
+/// # fn read(event: std::os::fd::OwnedFd) -> aux_linux::Result<()> {
 /// use aux_linux::{Reader, aux_core::Driver, plan::RingSizes};
 ///
 /// let mut reader = Reader::map(event, Driver::IntelPt, RingSizes::default())?;
@@ -30,7 +30,7 @@ use aux_sys::unforked::Unforked;
 /// println!("this is traced");
 /// reader.disable()?;
 /// println!("{} bytes", reader.take()?.bytes().len());
-/// # Ok::<(), aux_linux::Error>(())
+/// # Ok(()) }
 /// ```
 pub struct Reader {
     pub(super) rings: Unforked<Rings>,

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use aux_step::{Attachment, Filters, Remote};
 use iced_x86::{Decoder, DecoderOptions};
-use rustix::process::{PTracer, set_ptracer};
+use rustix::process::{PTracer, getpid, set_ptracer};
 
 /// As in a fuzzer whose coverage library has the same decoder.
 #[test]
 fn the_helper_steps_though_it_was_forked_as_another_thread_began_to_decode() {
     // Without Yama this fails, and is not needed.
-    let _ = set_ptracer(PTracer::Any);
+    let _ = set_ptracer(PTracer::ProcessID(getpid()));
     let ((name, named), (finish, finished)) = (channel(), channel());
     thread::spawn(move || {
         let attachment = Attachment {
