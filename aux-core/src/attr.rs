@@ -63,28 +63,48 @@ bitflags! {
         const DISABLED = bit(0);
         /// New threads and children get a copy of it.
         const INHERIT = bit(1);
+        /// It is never taken off its PMU to give others a turn.
+        const PINNED = bit(2);
+        /// No other group may use its PMU while it does.
+        const EXCLUSIVE = bit(3);
         /// It leaves out user space.
         const EXCLUDE_USER = bit(4);
         /// It leaves out the kernel.
         const EXCLUDE_KERNEL = bit(5);
         /// It leaves out the hypervisor.
         const EXCLUDE_HV = bit(6);
+        /// It leaves out the idle task.
+        const EXCLUDE_IDLE = bit(7);
         /// It records mappings of code.
         const MMAP = bit(8);
         /// It records tasks' names.
         const COMM = bit(9);
+        /// `sample_period` counts samples a second.
+        const FREQ = bit(10);
+        /// It records each child's count as that exits.
+        const INHERIT_STAT = bit(11);
         /// It is switched on at its task's next `exec`.
         const ENABLE_ON_EXEC = bit(12);
         /// It records forks and exits.
         const TASK = bit(13);
         /// `wakeup_watermark` counts bytes, not samples.
         const WATERMARK = bit(14);
+        /// Adds 1 to `precise_ip`.
+        const PRECISE_1 = bit(if cfg!(target_endian = "big") { 16 } else { 15 });
+        /// Adds 2 to `precise_ip`.
+        const PRECISE_2 = bit(if cfg!(target_endian = "big") { 15 } else { 16 });
+        /// It records mappings of data.
+        const MMAP_DATA = bit(17);
         /// Its records have a trailer.
         const SAMPLE_ID_ALL = bit(18);
         /// It leaves out the host.
         const EXCLUDE_HOST = bit(19);
         /// It leaves out guests.
         const EXCLUDE_GUEST = bit(20);
+        /// Its call chains leave out the kernel.
+        const EXCLUDE_CALLCHAIN_KERNEL = bit(21);
+        /// Its call chains leave out user space.
+        const EXCLUDE_CALLCHAIN_USER = bit(22);
         /// Records of mappings say which file was mapped.
         const MMAP2 = bit(23);
         /// Records of names say whether an `exec` gave them.
@@ -93,8 +113,14 @@ bitflags! {
         const USE_CLOCKID = bit(25);
         /// It records context switches.
         const CONTEXT_SWITCH = bit(26);
+        /// It records tasks' namespaces.
+        const NAMESPACES = bit(28);
         /// It records new symbols of the kernel.
         const KSYMBOL = bit(29);
+        /// It records the loading of BPF programs.
+        const BPF_EVENT = bit(30);
+        /// Its samples go into the trace of its group's leader.
+        const AUX_OUTPUT = bit(31);
         /// It records patches to the kernel's text.
         const TEXT_POKE = bit(33);
         /// Records of mappings hold a build id in place of an inode.
@@ -113,24 +139,44 @@ bitflags! {
         const TID = 1 << 1;
         /// The time.
         const TIME = 1 << 2;
+        /// The address of the data.
+        const ADDR = 1 << 3;
+        /// The call chain.
+        const CALLCHAIN = 1 << 5;
         /// The event's id.
         const ID = 1 << 6;
         /// The CPU.
         const CPU = 1 << 7;
+        /// How many events the sample stands for.
+        const PERIOD = 1 << 8;
         /// The id of the task's own copy of the event.
         const STREAM_ID = 1 << 9;
+        /// A tracepoint's fields.
+        const RAW = 1 << 10;
+        /// The latest branches.
+        const BRANCH_STACK = 1 << 11;
         /// Registers of user space.
         const REGS_USER = 1 << 12;
         /// The top of the stack in user space.
         const STACK_USER = 1 << 13;
+        /// The event's cost.
+        const WEIGHT = 1 << 14;
         /// Where loaded data came from.
         const DATA_SRC = 1 << 15;
         /// The event's id, at a place that no other field moves.
         const IDENTIFIER = 1 << 16;
+        /// Why a transaction ended.
+        const TRANSACTION = 1 << 17;
         /// A physical address.
         const PHYS_ADDR = 1 << 19;
         /// The latest trace.
         const AUX = 1 << 20;
+        /// The size of the data's page.
+        const DATA_PAGE_SIZE = 1 << 22;
+        /// The size of the code's page.
+        const CODE_PAGE_SIZE = 1 << 23;
+        /// The event's cost, in three parts.
+        const WEIGHT_STRUCT = 1 << 24;
         const _ = !0;
     }
 }
@@ -269,6 +315,18 @@ mod tests {
         same!(
             DISABLED = set_disabled,
             INHERIT = set_inherit,
+            PINNED = set_pinned,
+            EXCLUSIVE = set_exclusive,
+            EXCLUDE_IDLE = set_exclude_idle,
+            FREQ = set_freq,
+            INHERIT_STAT = set_inherit_stat,
+            PRECISE_1 = set_precise_ip,
+            MMAP_DATA = set_mmap_data,
+            EXCLUDE_CALLCHAIN_KERNEL = set_exclude_callchain_kernel,
+            EXCLUDE_CALLCHAIN_USER = set_exclude_callchain_user,
+            NAMESPACES = set_namespaces,
+            BPF_EVENT = set_bpf_event,
+            AUX_OUTPUT = set_aux_output,
             EXCLUDE_USER = set_exclude_user,
             EXCLUDE_KERNEL = set_exclude_kernel,
             EXCLUDE_HV = set_exclude_hv,

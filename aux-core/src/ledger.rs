@@ -42,6 +42,8 @@ pub enum GapKind {
     Pause,
     /// A flight recorder had no room for the sideband of the oldest trace in a snapshot.
     Forgotten,
+    /// Events beside the trace made samples faster than they could be stored. The trace has no hole for it.
+    LostSamples,
 }
 
 impl GapKind {
@@ -64,6 +66,7 @@ impl GapKind {
         Self::Cut,
         Self::Pause,
         Self::Forgotten,
+        Self::LostSamples,
     ];
 
     /// The gaps that an AUX record with these flags reports.
@@ -77,7 +80,7 @@ impl GapKind {
         .filter_map(move |(flag, kind)| flags.contains(flag).then_some(kind))
     }
 
-    /// Whether it counts as lost trace. Collisions do not: they are how the
+    /// Whether it counts as loss. Collisions do not: they are how the
     /// hardware works, and no reader can prevent them. Nor do pauses that were asked for.
     pub const fn is_loss(self) -> bool {
         !matches!(self, Self::Collision | Self::Pause)
@@ -94,6 +97,7 @@ impl GapKind {
                 | Self::Overrun
                 | Self::WriteFailed
                 | Self::Detached
+                | Self::LostSamples
         )
     }
 
@@ -117,6 +121,7 @@ impl GapKind {
             Self::Cut => "cut",
             Self::Pause => "pause",
             Self::Forgotten => "forgotten",
+            Self::LostSamples => "lost_samples",
         }
     }
 }
@@ -139,7 +144,7 @@ pub struct Gap {
     pub latest: Position,
     /// When, in nanoseconds on the recorder's clock.
     pub time: u64,
-    /// How much, where that is known, else 0: records for [`GapKind::LostRecords`],
+    /// How much, where that is known, else 0: records for [`GapKind::LostRecords`] and [`GapKind::LostSamples`],
     /// nanoseconds for [`GapKind::FlushPause`], the process id for [`GapKind::Detached`],
     /// otherwise bytes.
     pub amount: u64,

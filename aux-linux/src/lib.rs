@@ -11,13 +11,12 @@
 //! | know what this machine can trace | [`probe`] |
 //!
 //! With `default-features = false` this is the library alone, without clap. Triggers and
-//! rotation then need the feature `flight`.
+//! rotation then need the feature `flight`, events beside the trace `events`, and compression `compress`.
 
 #![forbid(unsafe_code)]
 
 mod capture;
 pub mod plan;
-mod pmu;
 pub mod probe;
 mod record;
 mod tracer;
@@ -25,8 +24,11 @@ mod tracer;
 #[cfg(feature = "flight")]
 pub use aux_base::Switch;
 use aux_base::cpus;
-pub use aux_base::{Error, ErrorKind, Notice, Reason, Result, Setting, Snapshot};
+pub use aux_base::{
+    Error, ErrorKind, EventOptions, Level, Notice, Reason, Result, Setting, Snapshot,
+};
 pub use aux_core;
+use aux_events::pmu;
 pub use capture::Target;
 pub use record::{
     Capture, Command, Ending, Hardware, Origin, Progress, Recorder, Recording, Sink, Snapshots,

@@ -151,7 +151,7 @@ pub fn default_driver() -> Option<Driver> {
     let scope = Scope {
         cpus,
         per_cpu: true,
-        period: None,
+        ..Scope::default()
     };
     Some(pmu::configure(&sysfs, None, scope).ok()?.driver)
 }

@@ -14,6 +14,8 @@ pub mod kind {
     pub const COMM: u32 = 3;
     /// A task ended.
     pub const EXIT: u32 = 4;
+    /// The kernel stopped an event that sampled too often.
+    pub const THROTTLE: u32 = 5;
     /// A task began.
     pub const FORK: u32 = 7;
     /// A sample.
@@ -28,6 +30,14 @@ pub mod kind {
     pub const SWITCH: u32 = 14;
     /// A CPU went from one task to another.
     pub const SWITCH_CPU_WIDE: u32 = 15;
+    /// A task's namespaces.
+    pub const NAMESPACES: u32 = 16;
+    /// The kernel gained or lost a symbol.
+    pub const KSYMBOL: u32 = 17;
+    /// A BPF program was loaded or unloaded.
+    pub const BPF_EVENT: u32 = 18;
+    /// The kernel patched its text.
+    pub const TEXT_POKE: u32 = 20;
     /// A CoreSight tracer's id.
     pub const AUX_OUTPUT_HW_ID: u32 = 21;
 }

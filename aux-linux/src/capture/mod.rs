@@ -3,19 +3,18 @@
 mod hold_probe;
 mod open;
 mod target;
-mod template;
-
-use std::ffi::CString;
 
 use aux_base::Context;
+use aux_command::{Ready, Waiter};
 use aux_core::{Attr, AttrFlags, Driver, Position, TimeConv};
-use aux_drain::{Ends, Events, Fingerprint, PairReader, Reopened, Source, WantedClues};
+use aux_drain::{Ends, Events, Fingerprint, PairReader, Reopened, Source, Unread, WantedClues};
+use aux_events::Template;
+use aux_perfdata::procfs;
 use aux_perfdata::sink::Queue;
 
 pub use self::hold_probe::kernel_can_hold;
 pub(crate) use self::target::Subjects;
 pub use self::target::Target;
-pub(crate) use self::template::{Manner, Template, templates};
 use crate::Result;
 use crate::plan::Plan;
 use aux_host::Sysfs;
@@ -33,7 +32,6 @@ pub(crate) struct Request {
     pub overwrite: bool,
     /// Whether each AUX ring is mapped twice, back to back, where that is free.
     pub mirrored: bool,
-    pub filter: Option<CString>,
     /// Whether ENOMEM for an AUX ring may mean that there is no path to a sink.
     pub has_sinks: bool,
 }
@@ -50,9 +48,11 @@ pub(crate) struct OpenEvents {
 /// One CPU's or one thread's rings, with the events that write to them.
 struct PairEvents {
     queue: Queue,
-    /// Mapped from the first of `events`. A CPU that is not traced has a data ring alone, since
+    /// Mapped from the first of `events` that does not sample. A CPU that is not traced has a data ring alone, since
     /// the traced tasks may map code there.
     rings: Option<Rings>,
+    /// Mapped from the first of `events` that samples.
+    samples: Option<Rings>,
     events: Vec<Opened>,
     /// The id that the file knows the rings' owner by.
     id: u64,
@@ -60,20 +60,38 @@ struct PairEvents {
     first_ids: Vec<(usize, u64)>,
     /// The CPU's [`Sysfs::online_epoch`] from before the events were opened.
     epoch: Option<u64>,
-    lost_by_former_events: u64,
+    /// Records, and samples.
+    lost_by_former_events: [u64; 2],
 }
 
 struct Opened {
     event: Event,
     template: usize,
     id: u64,
+    tid: Option<i32>,
     purpose: Events,
-    /// Whether it follows the same tasks as the trace event, and is never switched off.
-    tracks_tasks: bool,
+    times_tasks: bool,
     cpu_wide: bool,
 }
 
+impl Opened {
+    fn samples(&self) -> bool {
+        self.purpose == Events::Samples
+    }
+}
+
 impl PairEvents {
+    /// The event that has mapped the ring of samples, or else the other rings.
+    fn owner(&self, of_samples: bool) -> Option<&Opened> {
+        (self.events.iter()).find(|opened| opened.samples() == of_samples)
+    }
+
+    fn lost(&self, of_samples: bool) -> Option<u64> {
+        let writers = self.events.iter().filter(|it| it.samples() == of_samples);
+        let lost = writers.map(|opened| opened.event.counts().lost_records);
+        Some(lost.sum::<Option<u64>>()? + self.lost_by_former_events[usize::from(of_samples)])
+    }
+
     fn has_trace(&self) -> bool {
         self.rings.as_ref().is_some_and(Rings::has_trace)
     }
@@ -102,14 +120,13 @@ impl OpenEvents {
 
     /// A reader for each pair.
     pub fn readers(&self) -> Vec<PairReader> {
-        let (
-            Template {
-                event, cpu_wide, ..
-            },
-            driver,
-        ) = (&self.request.templates[0], self.request.driver);
+        let Request { driver, .. } = self.request;
+        let (attr, cpu_wide) = (
+            self.request.describing_attr(),
+            self.request.templates[0].cpu_wide,
+        );
         let reader = |pair: &PairEvents| {
-            let mut reader = PairReader::new(pair.queue, driver, event.attr, pair.id);
+            let mut reader = PairReader::new(pair.queue, driver, attr, pair.id);
             // In overwrite mode an ETR announces all that its own buffer held.
             reader.ring_bytes = (self.plan.aux_bytes() as u64).max(1 << 32);
             reader.wanted = WantedClues {
@@ -123,24 +140,51 @@ impl OpenEvents {
 
     /// The event through which the pair wakes its reader.
     pub fn waker(&self, pair: usize) -> Option<&Event> {
-        self.pairs[pair].events.first().map(|owner| &owner.event)
+        self.pairs[pair].owner(false).map(|owner| &owner.event)
+    }
+
+    /// Has `waiter` hear the pair, and the ring of samples beside it.
+    pub fn watch(&self, pair: usize, waiter: &Waiter) -> Result<()> {
+        let rings = [(false, Ready::Pair(pair)), (true, Ready::Samples(pair))];
+        rings.into_iter().try_for_each(|(of_samples, ready)| {
+            let owner = self.pairs[pair].owner(of_samples);
+            owner.map_or(Ok(()), |owner| waiter.watch(&owner.event, ready))
+        })
+    }
+
+    /// Each id that the file knows, with its ring's index, its CPU and its thread.
+    pub fn id_index(&self) -> Vec<[u64; 4]> {
+        let mut index = Vec::new();
+        for PairEvents { queue, events, .. } in &self.pairs {
+            let cpu = queue.cpu.map_or(u64::MAX, u64::from);
+            let listed = events
+                .iter()
+                .filter(|it| self.request.templates[it.template].is_listed());
+            index.extend(
+                listed.map(|it| [it.id, queue.index.into(), cpu, it.tid.unwrap_or(-1) as u64]),
+            );
+        }
+        index
     }
 
     pub fn time_conv(&self) -> Option<TimeConv> {
         (self.pairs.iter()).find_map(|pair| pair.rings.as_ref()?.time_conv())
     }
 
-    /// `None` without switch records; else whether they cover every task.
+    /// `None` without switch records, or with no need of them; else whether they cover every task.
     pub fn cpu_wide_switches(&self) -> Option<bool> {
         let switches =
             |template: &&Template| (template.event.attr.flags).contains(AttrFlags::CONTEXT_SWITCH);
-        (self.request.templates.iter().find(switches)).map(|template| template.cpu_wide)
+        let found = self.request.templates.iter().find(switches);
+        found
+            .filter(|_| self.request.per_cpu)
+            .map(|template| template.cpu_wide)
     }
 
-    /// The events that follow tasks.
+    /// The events that follow tasks, and write to their pairs.
     fn following(&self) -> impl Iterator<Item = &Event> {
         let all = self.pairs.iter().flat_map(|pair| &pair.events);
-        all.filter(|opened| !opened.cpu_wide)
+        all.filter(|opened| !opened.cpu_wide && !opened.samples())
             .map(|opened| &opened.event)
     }
 
@@ -186,7 +230,7 @@ impl Source for OpenEvents {
 
     fn running_nanos(&self, pair: usize, events: Events) -> i64 {
         let counts = |opened: &&Opened| {
-            opened.purpose == events && (events == Events::Trace || opened.tracks_tasks)
+            opened.purpose == events && (events == Events::Trace || opened.times_tasks)
         };
         let chosen = self.pairs[pair].events.iter().filter(counts);
         chosen
@@ -195,9 +239,15 @@ impl Source for OpenEvents {
     }
 
     fn lost_records(&self, pair: usize) -> Option<u64> {
-        let pair = &self.pairs[pair];
-        let lost = (pair.events.iter()).map(|opened| opened.event.counts().lost_records);
-        Some(lost.sum::<Option<u64>>()? + pair.lost_by_former_events)
+        self.pairs[pair].lost(false)
+    }
+
+    fn samples(&mut self, pair: usize) -> Option<&mut dyn Unread<'static>> {
+        Some(&mut self.pairs[pair].samples.as_mut()?.data)
+    }
+
+    fn lost_samples(&self, pair: usize) -> Option<u64> {
+        self.pairs[pair].lost(true)
     }
 
     fn circling_head(&self, pair: usize) -> Position {
@@ -240,6 +290,19 @@ impl Source for OpenEvents {
 }
 
 impl Request {
+    /// The trace event's attr, by which running tasks are described too.
+    pub fn describing_attr(&self) -> Attr {
+        procfs::describing(self.templates.iter().map(|template| &template.event))
+    }
+
+    pub fn any(&self, test: impl Fn(&Attr) -> bool) -> bool {
+        self.templates.iter().any(|it| test(&it.event.attr))
+    }
+
+    pub fn has_samples(&self) -> bool {
+        (self.templates.iter()).any(|it| it.purpose == Events::Samples)
+    }
+
     fn has_cpu_wide_events(&self) -> bool {
         self.templates.iter().any(|template| template.cpu_wide)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use aux_base::mention::{CPUS, RING_SIZES};
+use aux_base::mention::{CPUS, FILTER, RING_SIZES};
 use aux_base::{Bytes, Context};
 use aux_core::AttrFlags;
 use aux_drain::{Events, Reopened};
@@ -14,7 +14,6 @@ use rustix::param::page_size;
 use super::{OpenEvents, Opened, PairEvents, Request, Subjects};
 use crate::plan::Plan;
 use crate::{Error, ErrorKind, Result, cpus};
-use aux_sys::event::Event;
 use aux_sys::mapping::{AuxRing, MapError, Rings};
 
 /// How long to go on looking for threads that start while we attach, and the fewest looks.
@@ -58,22 +57,15 @@ impl OpenEvents {
 
     fn open_all(&mut self, subjects: &Subjects) -> Result<(), Refusal> {
         if self.request.per_cpu {
-            // perf's CoreSight decoder wants a ring's index to be its CPU.
-            let tid = subjects.threads().first().copied().unwrap_or(-1);
-            for (&cpu, &epoch) in subjects.online.iter().zip(&subjects.epochs) {
-                self.add_pair(
-                    Queue {
-                        index: cpu,
-                        cpu: Some(cpu),
-                        tid,
-                    },
-                    epoch,
-                );
-            }
+            self.add_cpus(subjects, subjects.threads().first().copied().unwrap_or(-1));
         }
         self.is_fully_attached = self.attach(subjects)?;
-        self.open_on(0, None, false)?;
-        let awaits_cpu = self.request.has_cpu_wide_events();
+        let (awaits_cpu, mut first) = (self.request.has_cpu_wide_events(), 0);
+        if awaits_cpu && !self.request.per_cpu {
+            first = self.pairs.len();
+            self.add_cpus(subjects, -1);
+        }
+        self.open_on(first, None, false)?;
         self.pairs.retain(|pair| pair.rings.is_some() || awaits_cpu);
         if !self.pairs.iter().any(PairEvents::has_trace) {
             return Err(
@@ -92,15 +84,25 @@ impl OpenEvents {
         Ok(())
     }
 
+    fn add_cpus(&mut self, subjects: &Subjects, tid: i32) {
+        // perf's CoreSight decoder wants a ring's index to be its CPU, unless threads have the trace.
+        let first = self.pairs.len() as u32;
+        for (&cpu, &epoch) in subjects.online.iter().zip(&subjects.epochs) {
+            let (index, cpu) = (first + cpu, Some(cpu));
+            self.add_pair(Queue { index, cpu, tid }, epoch);
+        }
+    }
+
     fn add_pair(&mut self, queue: Queue, epoch: Option<u64>) {
         self.pairs.push(PairEvents {
             queue,
             rings: None,
+            samples: None,
             events: Vec::new(),
             id: 0,
             first_ids: Vec::new(),
             epoch,
-            lost_by_former_events: 0,
+            lost_by_former_events: [0; 2],
         });
     }
 
@@ -173,43 +175,71 @@ impl OpenEvents {
     }
 
     fn open_events(&mut self, index: usize, tid: Option<i32>) -> Result<(), Refusal> {
+        // Its place among the pair's events.
+        let mut leader = None;
         for number in 0..self.request.templates.len() {
             let (template, pair) = (&mut self.request.templates[number], &mut self.pairs[index]);
-            let (cpu, traces) = (pair.queue.cpu, template.traces.is_some());
+            let (cpu, traces) = (pair.queue.cpu, template.purpose == Events::Trace);
+            // Of several trace PMUs, the one that serves this CPU leads.
+            leader = leader.filter(|_| template.is_member || traces);
             let elsewhere =
-                (template.traces.as_ref().zip(cpu)).is_some_and(|(cpus, cpu)| !cpus.contains(&cpu));
+                (template.cpus.as_ref().zip(cpu)).is_some_and(|(cpus, cpu)| !cpus.contains(&cpu));
             // A thread's ring can serve only one trace PMU.
             let second_pmu = cpu.is_none() && traces && pair.has_trace();
-            if template.cpu_wide != tid.is_none() || elsewhere || second_pmu {
+            let is_leaderless = template.is_member && leader.is_none();
+            if template.cpu_wide != tid.is_none() || elsewhere || second_pmu || is_leaderless {
                 continue;
             }
-            let attr = &mut template.event.attr;
             if traces {
-                attr.aux_watermark = self.plan.watermark_bytes();
+                template.event.attr.aux_watermark = self.plan.watermark_bytes();
             }
-            let event = Event::open(attr, tid, cpu).map_err(|errno| match errno {
-                Errno::SRCH => Refusal::Gone,
-                Errno::NODEV if tid.is_none() && pair.has_lost_cpu() => Refusal::Gone,
-                _ => aux_host::open_failed(errno, &template.event.name, attr, tid, cpu).into(),
-            })?;
-            if let Some(filter) = self.request.filter.as_ref().filter(|_| traces) {
-                (event.set_filter(filter))
-                    .context(format_args!("set the address filter {filter:?}"))?;
+            let group = leader
+                .filter(|_| template.is_member)
+                .map(|at: usize| &pair.events[at].event);
+            let event = template
+                .open(tid, cpu, group)
+                .map_err(|errno| match errno {
+                    Errno::SRCH => Refusal::Gone,
+                    Errno::NODEV if tid.is_none() && pair.has_lost_cpu() => Refusal::Gone,
+                    _ => aux_host::open_failed(
+                        errno,
+                        &template.event.name,
+                        &template.event.attr,
+                        tid,
+                        cpu,
+                    )
+                    .into(),
+                })?;
+            match template
+                .filter
+                .as_ref()
+                .map(|filter| (filter, event.set_filter(filter)))
+            {
+                Some((filter, Err(Errno::INVAL))) if !traces => {
+                    let name = &template.event.name;
+                    return Err(Error::usage(format!(
+                        "{FILTER}: the kernel rejects {filter:?} for {name:?}; the tracepoint's `format` file lists its fields"
+                    )).into());
+                }
+                Some((filter, set)) => set.context(format_args!("set the filter {filter:?}"))?,
+                None => {}
             }
             let opened = Opened {
                 id: event.id().context("read an event's id")?,
                 event,
+                tid,
                 template: number,
-                purpose: if traces {
-                    Events::Trace
-                } else {
-                    Events::Sideband
-                },
-                tracks_tasks: attr.flags.contains(AttrFlags::MMAP2),
+                purpose: template.purpose,
+                times_tasks: template.times_tasks,
                 cpu_wide: template.cpu_wide,
             };
-            if let Some(owner) = pair.events.first() {
+            leader = leader
+                .filter(|_| template.is_member)
+                .or(Some(pair.events.len()));
+            if let Some(owner) = pair.owner(opened.samples()) {
                 (opened.event.set_output(&owner.event)).context("share a ring between events")?;
+            } else if opened.samples() {
+                self.pairs[index].samples = Some(self.map(&opened, cpu)?);
             } else {
                 if pair.id == 0 {
                     pair.id = template.event.ids.first().copied().unwrap_or(opened.id);
@@ -229,12 +259,16 @@ impl OpenEvents {
                 .then(|| request.driver.tail_alignment(page_size())),
             mirrored: request.mirrored,
         });
-        let (ring, bytes, errno) = match Rings::map(&owner.event, plan.data_bytes(), aux) {
+        let data_bytes = match owner.samples() {
+            true => plan.sample_bytes(),
+            false => plan.data_bytes(),
+        };
+        let (ring, bytes, errno) = match Rings::map(&owner.event, data_bytes, aux) {
             Ok(rings) => return Ok(rings),
             Err(MapError::Data(Errno::PERM) | MapError::Aux(Errno::PERM)) => {
                 return Err(Refusal::Memory);
             }
-            Err(MapError::Data(errno)) => ("data", plan.data_bytes(), errno),
+            Err(MapError::Data(errno)) => ("data", data_bytes, errno),
             Err(MapError::Aux(errno)) => ("AUX", plan.aux_bytes(), errno),
         };
         let place = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
@@ -266,11 +300,14 @@ impl OpenEvents {
     /// knowing them by their first ids.
     pub(super) fn reopen_cpu_wide(&mut self, index: usize) -> Reopened {
         let pair = &mut self.pairs[index];
-        let has_new_rings = pair.events.first().is_none_or(|owner| owner.cpu_wide);
+        let dies = |of_samples| pair.owner(of_samples).is_none_or(|owner| owner.cpu_wide);
+        let (has_new_rings, has_new_samples) = (dies(false), dies(true));
         pair.rings.take_if(|_| has_new_rings);
-        let closed = pair.events.extract_if(.., |opened| opened.cpu_wide);
-        let lost = closed.filter_map(|opened| opened.event.counts().lost_records);
-        pair.lost_by_former_events += lost.sum::<u64>();
+        pair.samples.take_if(|_| has_new_samples);
+        for closed in pair.events.extract_if(.., |opened| opened.cpu_wide) {
+            let lost = closed.event.counts().lost_records;
+            pair.lost_by_former_events[usize::from(closed.samples())] += lost.unwrap_or(0);
+        }
 
         let epoch = pair.current_epoch();
         let is_complete = self.open_events(index, None).is_ok();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use aux_base::mention::USER;
 use aux_perfdata::procfs;
 use aux_perfdata::sideband::Sideband;
 
@@ -21,6 +22,8 @@ pub enum Target {
     Threads(Vec<i32>),
     /// Everything on these CPUs, or on all.
     Cpus(Option<Vec<u32>>),
+    /// The running processes of the user with this id, less any that have made themselves private.
+    User(u32),
 }
 
 impl Target {
@@ -29,7 +32,7 @@ impl Target {
     }
 
     pub(crate) fn is_attached(&self) -> bool {
-        matches!(self, Self::Processes(_) | Self::Threads(_))
+        matches!(self, Self::Processes(_) | Self::Threads(_) | Self::User(_))
     }
 }
 
@@ -83,6 +86,14 @@ impl Subjects {
                 }
                 cpus.clone_from(wanted);
             }
+            Target::User(uid) => {
+                processes = processes_of(*uid);
+                if processes.is_empty() {
+                    return Err(Error::usage(format!(
+                        "{USER}: user {uid} has no process that can be traced"
+                    )));
+                }
+            }
             Target::Command | Target::Cpus(None) => {}
         }
         Ok(Self {
@@ -106,10 +117,10 @@ impl Subjects {
     pub fn threads(&self) -> BTreeSet<i32> {
         match &self.target {
             Target::Threads(ids) => ids.iter().copied().collect(),
-            Target::Processes(_) => self
-                .processes
-                .iter()
-                .flat_map(|&pid| procfs::threads(pid))
+            Target::Processes(_) | Target::User(_) => self
+                .processes()
+                .into_iter()
+                .flat_map(procfs::threads)
                 .collect(),
             Target::Command | Target::Cpus(_) => self.processes.clone(),
         }
@@ -119,6 +130,7 @@ impl Subjects {
     pub fn processes(&self) -> BTreeSet<i32> {
         match self.target {
             Target::Cpus(_) => procfs::processes().into_iter().collect(),
+            Target::User(uid) => processes_of(uid),
             _ => self.processes.clone(),
         }
     }
@@ -140,9 +152,17 @@ impl Subjects {
             if self.target == Target::Command {
                 // Its exec will bring the rest.
                 records.comm(pid as u32, pid as u32, b"aux-linux-exec", false);
+                procfs::describe_namespaces(records, pid as u32, pid as u32);
             } else {
                 procfs::describe_process(records, pid);
             }
         }
     }
+}
+
+/// Never our own, whose trace would make work for itself.
+fn processes_of(uid: u32) -> BTreeSet<i32> {
+    let all = procfs::processes_of(uid).into_iter();
+    all.filter(|pid| pid.cast_unsigned() != std::process::id())
+        .collect()
 }

@@ -17,6 +17,7 @@ mod choice;
 mod machine;
 mod planner;
 mod refusal;
+mod samples;
 mod sizes;
 #[cfg(test)]
 mod tests;

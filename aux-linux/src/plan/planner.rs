@@ -40,6 +40,8 @@ pub(super) struct Request {
     sizes: RingSizes,
     overwrite: bool,
     rounding_notes: Vec<String>,
+    /// The least and the most bytes for a ring of samples.
+    pub samples: (u64, u64),
 }
 
 impl Machine {
@@ -104,6 +106,7 @@ impl Machine {
             sizes,
             overwrite,
             rounding_notes: notes,
+            samples: (0, 0),
         };
         request.make_room_for_watermark(given);
         let room = request.room();
@@ -304,11 +307,15 @@ impl Plan {
         Err(self.pool_refusal(self.largest_mappable(&mut attempt)?))
     }
 
-    fn with_smaller_defaults(&self) -> Option<Self> {
+    pub(super) fn with_less_room(&self) -> Option<Self> {
         let request = &self.request;
         let sizes = choose(request.data, request.aux, room_below(self.rings))?;
         // It fails when the ring has become smaller than a given watermark.
-        let mut plan = request.with_sizes(sizes).ok()?;
+        request.with_sizes(sizes).ok()
+    }
+
+    fn with_smaller_defaults(&self) -> Option<Self> {
+        let mut plan = self.with_less_room()?;
         plan.notes.push(plan.shrunk_note());
         Some(plan)
     }

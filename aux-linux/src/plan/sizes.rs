@@ -92,6 +92,10 @@ impl RingSizes {
         Ok(self)
     }
 
+    pub(crate) fn names_aux(self) -> bool {
+        self.aux.is_some()
+    }
+
     pub(super) fn data(self, page: PageSize, notes: &mut Vec<String>) -> Result<Option<RingSize>> {
         self.data
             .map(|size| size.round("data", page, notes))

@@ -10,10 +10,10 @@ use aux_drain::{Copier, Delivery, Drain, FlushSchedule, Recipient, Relay};
 use aux_perfdata::sink::Sink as _;
 
 use super::recording::Notices;
-use super::{Command, Recorder, setup};
+use super::{Command, Recorder, running, setup};
 use crate::capture::{OpenEvents, Subjects, Target};
 use crate::{Error, Notice, Reason, Result, Snapshot};
-use aux_command::{Ready, Waiter};
+use aux_command::Waiter;
 use aux_host::{Gauge, Sysfs};
 
 /// Whose ring it is.
@@ -35,7 +35,7 @@ pub trait Sink {
     /// some time after it. [`Capture::gaps`] says how far each gap reaches.
     fn gap(&mut self, ring: Origin, kind: GapKind, position: Position);
 
-    /// One of the kernel's [records](aux_core::record), such as a mapping or a context switch.
+    /// One of the kernel's [records](aux_core::record), such as a mapping, a context switch or a sample.
     fn record(&mut self, _record: &[u8]) {}
 }
 
@@ -93,7 +93,7 @@ impl<S: Sink> Capture<S> {
         let (readers, waiter) = (events.readers(), Waiter::new()?);
         let copier = Copier::new(Relay::new(Callers(sink)), Instant::now);
         let mut drain = Drain::new(events, readers, copier, snapshotter);
-        setup::describe_running(&recorder, &prepared.subjects, &mut drain, &mut notices)?;
+        running::describe(&recorder, &prepared, &mut drain, &mut notices)?;
         let mut capture = Self {
             drain,
             waiter,
@@ -122,6 +122,7 @@ impl<S: Sink> Capture<S> {
             return self.command(Command::Stop).map(|()| false);
         }
         self.drain.sweep()?;
+        (0..self.drain.source.pair_count()).for_each(|pair| self.drain.service_samples(pair));
         if self.next_flush().is_some_and(|due| now >= due)
             && let Some((schedule, gauges)) = &mut self.flushing
         {
@@ -199,9 +200,7 @@ impl<S: Sink> Capture<S> {
     }
 
     fn watch(&self, pairs: impl IntoIterator<Item = usize>) -> Result<()> {
-        let waker = |pair| Some((self.drain.source.waker(pair)?, Ready::Pair(pair)));
-        (pairs.into_iter().filter_map(waker))
-            .try_for_each(|(event, ready)| self.waiter.watch(event, ready))
+        (pairs.into_iter()).try_for_each(|pair| self.drain.source.watch(pair, &self.waiter))
     }
 }
 

@@ -73,6 +73,9 @@ fn cause(
     let (cause, was_due) = match configured.advice.if_empty {
         _ if snapshots == Some(0) && recorder.awaits_trigger() => return None,
         _ if snapshots == Some(0) => (&*unasked, false),
+        _ if configured.events[0].attr.aux_action != 0 => {
+            ("it started paused, and nothing may have resumed it", false)
+        }
         _ if !recorder.filters.is_empty() => (FILTER, was_due),
         _ if recorder.schedule.is_some() => {
             ("the target may not have run while tracing was on", false)

@@ -6,6 +6,7 @@ mod emptiness;
 mod flight;
 mod recorder;
 mod recording;
+mod running;
 mod session;
 mod setup;
 #[cfg(all(feature = "step", target_arch = "x86_64"))]

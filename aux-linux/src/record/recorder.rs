@@ -9,7 +9,7 @@ use aux_store::{Io, Settings};
 use super::{Capture, Command, Recording, Sink, Summary};
 use crate::capture::Target;
 use crate::plan::RingSizes;
-use crate::{Notice, Result};
+use crate::{EventOptions, Notice, Result};
 
 /// Records a command, with its threads and children, to a file that perf decodes.
 ///
@@ -22,6 +22,7 @@ use crate::{Notice, Result};
 #[must_use]
 pub struct Recorder {
     pub(super) event: Option<String>,
+    pub(super) options: EventOptions,
     pub(super) period: Option<u64>,
     pub(super) sizes: RingSizes,
     pub(super) filters: Vec<String>,
@@ -63,13 +64,19 @@ impl Recorder {
         Self::default()
     }
 
-    /// The event, in perf's syntax.
+    /// The event, in perf's syntax. It may be a list, with groups: the trace event, and those that sample beside it.
     pub fn event(mut self, event: &str) -> Self {
         self.event = Some(event.to_owned());
         self
     }
 
-    /// The sampling period, for SPE. The default is the shortest.
+    /// What the records say beside the trace, and how the events beside it sample.
+    pub fn options(mut self, options: EventOptions) -> Self {
+        self.options = options;
+        self
+    }
+
+    /// The sampling period: for SPE, whose default is its shortest, and for the events beside the trace.
     pub fn period(mut self, operations: Option<u64>) -> Self {
         self.period = operations;
         self
@@ -127,6 +134,19 @@ impl Recorder {
     /// Whether the file lists the binaries' build ids, as it does by default.
     pub fn build_ids(mut self, build_ids: bool) -> Self {
         self.store.build_ids = build_ids;
+        self
+    }
+
+    /// Makes the output a folder that also has the kernel's code, so that kernel trace decodes anywhere.
+    pub fn kernel_image(mut self, kernel_image: bool) -> Self {
+        self.store.kernel_image = kernel_image;
+        self
+    }
+
+    /// Compresses the records at this level of zstd, from 1 to 22. perf cannot read compressed trace.
+    #[cfg(feature = "compress")]
+    pub fn compression(mut self, level: Option<i32>) -> Self {
+        self.store.compression = level;
         self
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
-use aux_base::event::EventSpec;
+use aux_base::event::parse_list;
 use aux_base::mention::SNAPSHOTS;
 use aux_command::{Caught, Request};
 use aux_core::Driver;
@@ -177,15 +177,11 @@ impl Recording {
         let notices = Notices::new(&recorder);
         #[cfg(feature = "flight")]
         let (recorder, notices) = recorder.with_implied(notices);
-        let session: Box<dyn Session> = match recorder
-            .event
-            .as_deref()
-            .map(EventSpec::parse)
-            .transpose()?
-        {
+        let events = recorder.event.as_deref().map(parse_list).transpose()?;
+        let session: Box<dyn Session> = match events {
             #[cfg(all(feature = "step", target_arch = "x86_64"))]
-            Some(spec) if spec.pmu == "step" => {
-                Box::new(super::step::start(spec, recorder, command, notices)?)
+            Some(events) if events.iter().any(|spec| spec.pmu == "step") => {
+                Box::new(super::step::start(events, recorder, command, notices)?)
             }
             _ => Box::new(setup::start(recorder, command, notices)?),
         };

@@ -7,12 +7,12 @@ use aux_base::Bytes;
 use aux_base::mention::*;
 use aux_command::{Caught, Child, Group, Orders, Waiter};
 use aux_core::AttrFlags;
-use aux_drain::{Drain, Events, FlushSchedule, Hold, Snapshotter, Source};
-use aux_perfdata::description::Description;
+use aux_drain::{Drain, FlushSchedule, Hold, Snapshotter};
+use aux_events::{List, Manner};
+use aux_perfdata::description::{Description, Extras};
+use aux_perfdata::encode::FeatureList;
 use aux_perfdata::header::Circumstances;
-use aux_perfdata::procfs;
-use aux_perfdata::sideband::{Sideband, Trailer};
-use aux_perfdata::sink::Sink;
+use aux_perfdata::layout::feature;
 use aux_store::output::is_standard_output;
 
 #[cfg(feature = "flight")]
@@ -20,12 +20,12 @@ use super::flight;
 use super::recording::{Notices, open_output};
 use super::session::{HardwareSession, THREADS_CAN_LOSE};
 use super::tally::Tally;
-use super::{Recorder, Snapshots};
-use crate::capture::{Manner, OpenEvents, Request, Subjects, Target, kernel_can_hold, templates};
+use super::{Recorder, Snapshots, running};
+use crate::capture::{OpenEvents, Request, Subjects, Target, kernel_can_hold};
 use crate::plan::{Machine, Plan, RingSizes};
-use crate::pmu::{self, Configured, Scope, Switches, filter};
+use crate::pmu::{Configured, Scope, Switches, filter};
 use crate::{Error, ErrorKind, Result, Setting};
-use aux_host::{Gauge, Priority, Sysfs};
+use aux_host::{Gauge, KernelImage, Priority, Sysfs};
 use aux_sys::cpu::timestamp_counter;
 
 /// A request that has been checked and planned.
@@ -35,6 +35,11 @@ pub(super) struct Prepared {
     request: Request,
     plan: Plan,
     snapshot_bytes: Option<u64>,
+    features: FeatureList,
+    /// Whether only samples hold trace.
+    is_sampled: bool,
+    #[cfg(feature = "events")]
+    pub programs: Option<std::sync::Arc<aux_events::KeptPrograms>>,
 }
 
 type Flushing = (FlushSchedule, Vec<Gauge>);
@@ -46,9 +51,33 @@ pub(super) fn prepare(
 ) -> Result<Prepared> {
     refuse_conflicts(recorder, has_command)?;
     let subjects = Subjects::resolve(&recorder.target, &Sysfs::root())?;
-    let (configured, request) = request(recorder, &subjects, notices)?;
-    let (plan, snapshot_bytes) = plan(recorder, &configured, &subjects, notices)?;
+    let list = list(recorder, &subjects, notices)?;
+    let is_sampled = list.sampled_bytes().is_some();
+    if is_sampled && (recorder.snapshots.is_some() || recorder.lossless) {
+        return Err(Error::usage(format!(
+            "{AUX_SAMPLE} keeps only the trace before each sample; leave out that, or {SNAPSHOTS} and {LOSSLESS}"
+        )));
+    }
+    let (plan, snapshot_bytes) = plan(recorder, &list, &subjects, notices)?;
+    let List {
+        configured,
+        templates,
+        features,
+    } = list;
+    let request = Request {
+        templates,
+        driver: configured.driver,
+        per_cpu: recorder.is_per_cpu(),
+        overwrite: recorder.snapshots.is_some() || is_sampled,
+        mirrored: false,
+        has_sinks: configured.advice.has_sinks,
+    };
     Ok(Prepared {
+        #[cfg(feature = "events")]
+        programs: (request.any(|attr| attr.flags.contains(AttrFlags::BPF_EVENT)))
+            .then(Default::default),
+        features,
+        is_sampled,
         subjects,
         configured,
         request,
@@ -79,6 +108,9 @@ pub(super) fn start(
     #[cfg(feature = "flight")]
     let checked = flight::refuse_conflicts(&recorder).and_then(|()| recorder.wishes.check())?;
     let mut prepared = prepare(&recorder, !command.is_empty(), &mut notices)?;
+    let image = (recorder.store.kernel_image.then(KernelImage::open)).transpose()?;
+    let (root, online) = (Sysfs::root(), &prepared.subjects.online);
+    aux_host::describe_machine(&root, &Sysfs::proc(), online, &mut prepared.features);
     let signals = Caught::catch(recorder.owns_process, recorder.lossless)?;
     let orders = Orders::open(recorder.control.as_deref())?;
     let piped = is_standard_output(&recorder.store.output);
@@ -101,24 +133,30 @@ pub(super) fn start(
     #[cfg(feature = "flight")]
     let warden = (child.as_ref()).and_then(|child| flight::seize(child, &recorder, &mut notices));
     let (capture, snapshotter, flushing) = prepared.open(&recorder, &mut notices)?;
-    let Prepared {
-        configured,
-        subjects,
-        ..
-    } = prepared;
-    require_time_conversion(&configured, &capture)?;
+    require_time_conversion(&prepared.configured, &capture)?;
 
-    let description = description(&configured, &capture, &subjects);
+    let description = description(&prepared, &capture);
     let copier = open_output(
         &recorder,
         description,
-        configured.driver,
+        prepared.configured.driver,
         timestamp_counter,
         &signals,
     )?;
     let readers = capture.readers();
     let mut drain = Drain::new(capture, readers, copier, snapshotter);
-    describe_running(&recorder, &subjects, &mut drain, &mut notices)?;
+    running::describe(&recorder, &prepared, &mut drain, &mut notices)?;
+    running::save_image(
+        &drain.copier.sink.image_folders(),
+        image,
+        &mut drain,
+        &mut notices,
+    )?;
+    let Prepared {
+        configured,
+        subjects,
+        ..
+    } = prepared;
     #[cfg(feature = "flight")]
     let triggers = flight::open_triggers((checked, warden), &recorder, &subjects)?;
     let priority = Priority::raise(recorder.priority)?;
@@ -175,16 +213,12 @@ pub(super) fn refuse_conflicts(recorder: &Recorder, has_command: bool) -> Result
             "{BUNDLE} files binaries by their build ids, which {NO_BUILD_IDS} leaves out; choose one"
         )
     } else {
-        return Ok(());
+        return recorder.store.check_compression();
     };
     Err(Error::usage(conflict))
 }
 
-fn request(
-    recorder: &Recorder,
-    subjects: &Subjects,
-    notices: &mut Notices,
-) -> Result<(Configured, Request)> {
+fn list(recorder: &Recorder, subjects: &Subjects, notices: &mut Notices) -> Result<List> {
     let (per_cpu, cpu_wide) = (recorder.is_per_cpu(), recorder.target.is_cpu_wide());
     if recorder.per_thread && cpu_wide {
         notices.tell(format!(
@@ -195,43 +229,43 @@ fn request(
         cpus: &subjects.cpus,
         per_cpu,
         period: recorder.period,
+        ..Scope::default()
     };
-    let mut configured = pmu::configure(&Sysfs::root(), recorder.event.as_deref(), scope)?;
-    let mut notes = std::mem::take(&mut configured.notes);
+    let manner = Manner {
+        per_cpu,
+        cpu_wide,
+        launched: recorder.target == Target::Command,
+        inherit: !recorder.no_inherit,
+        starts_off: recorder.schedule.is_some(),
+        build_ids: recorder.store.build_ids,
+        keeps_image: recorder.store.kernel_image,
+        bundles: recorder.store.bundle.is_some(),
+    };
+    let (events, options) = (recorder.event.as_deref(), &recorder.options);
+    let mut list = List::new(&Sysfs::root(), events, options, scope, &manner)?;
+    let mut notes = std::mem::take(&mut list.configured.notes);
     // A command is not among them so far.
     let running = (!cpu_wide).then(|| Vec::from_iter(subjects.processes()));
     let filter = filter::for_kernel(
         &recorder.filters,
-        &configured,
+        &list.configured,
         running.as_deref(),
         &mut notes,
     );
     notes.into_iter().for_each(|note| notices.tell(note));
-    let manner = Manner {
-        per_cpu,
-        inherit: !recorder.no_inherit,
-        starts_off: recorder.schedule.is_some(),
-        build_ids: recorder.store.build_ids,
-    };
-    let request = Request {
-        templates: templates(&recorder.target, &manner, &configured),
-        driver: configured.driver,
-        per_cpu,
-        overwrite: recorder.snapshots.is_some(),
-        mirrored: false,
-        filter: filter?,
-        has_sinks: configured.advice.has_sinks,
-    };
-    Ok((configured, request))
+    // Only SPE can have several trace events, and it has no filters.
+    list.templates[0].filter = filter?;
+    Ok(list)
 }
 
 /// The rings, and the most that a snapshot takes from each if that is limited.
 fn plan(
     recorder: &Recorder,
-    configured: &Configured,
+    list: &List,
     subjects: &Subjects,
     notices: &mut Notices,
 ) -> Result<(Plan, Option<u64>)> {
+    let configured = &list.configured;
     let (machine, driver, per_cpu) = (
         Machine::current()?,
         configured.driver,
@@ -249,8 +283,24 @@ fn plan(
              thread with {THREADS}"
         )));
     }
-    let plan = |sizes| machine.plan(driver, rings, sizes, recorder.snapshots.is_some());
-    let asked = plan(recorder.sizes)?;
+    let overwrite = recorder.snapshots.is_some() || list.sampled_bytes().is_some();
+    let plan = |sizes| match list.least_sample_ring() {
+        Some(least) => machine.plan_beside_samples((driver, rings, sizes, overwrite), least),
+        None => machine.plan(driver, rings, sizes, overwrite),
+    };
+    let sampled = u64::from(list.sampled_bytes().unwrap_or(0));
+    let asked = plan(match sampled > 0 && !recorder.sizes.names_aux() {
+        true => recorder
+            .sizes
+            .aux_bytes(sampled.next_power_of_two().max(machine.page.bytes())),
+        false => recorder.sizes,
+    })?;
+    if sampled > asked.aux_bytes() as u64 {
+        let (sampled, ring) = (Bytes(sampled), Bytes(asked.aux_bytes() as u64));
+        return Err(Error::usage(format!(
+            "a sample of {sampled} of trace is larger than the AUX ring of {ring}; raise {RING_SIZES}, or lower {AUX_SAMPLE}"
+        )));
+    }
     let Some(Snapshots { mut bytes, .. }) = recorder.snapshots else {
         return Ok((asked, None));
     };
@@ -345,10 +395,7 @@ fn snapshotter(
         )));
     }
     Ok(Some(Snapshotter::new(
-        (
-            capture.request.templates[0].event.attr,
-            capture.request.driver,
-        ),
+        (capture.request.describing_attr(), capture.request.driver),
         (capture.pair_count(), ring as usize),
         limit as usize,
         recorder.store.checked_staging()?,
@@ -372,64 +419,45 @@ fn require_time_conversion(configured: &Configured, capture: &OpenEvents) -> Res
     Err(Error::new(ErrorKind::Unsupported, message).remedied_by(Setting::PerThread))
 }
 
-fn description(configured: &Configured, capture: &OpenEvents, subjects: &Subjects) -> Description {
+fn description(prepared: &Prepared, capture: &OpenEvents) -> Description {
+    let Prepared {
+        configured,
+        subjects,
+        ..
+    } = prepared;
     let (request, mut header) = (&capture.request, configured.header.clone());
     header.set_circumstances(Circumstances {
         time: capture.time_conv(),
         per_cpu: request.per_cpu,
-        snapshot: request.overwrite,
+        snapshot: request.overwrite && !prepared.is_sampled,
         cpu_wide_switches: capture.cpu_wide_switches(),
-        filter: request.filter.clone().unwrap_or_default().into_bytes(),
+        filter: request.templates[0]
+            .filter
+            .clone()
+            .unwrap_or_default()
+            .into_bytes(),
     });
-    let events = request
-        .templates
-        .iter()
-        .map(|template| template.event.clone());
-    let pmus = configured
-        .events
-        .iter()
-        .map(|event| (event.attr.kind, event.pmu.clone()));
+    let listed = Vec::from_iter(request.templates.iter().filter(|it| it.is_listed()));
+    let mut extras = Extras {
+        features: prepared.features.clone(),
+        has_samples: request.has_samples(),
+        #[cfg(feature = "events")]
+        programs: prepared.programs.clone().map(|programs| programs as _),
+        ..Extras::default()
+    };
+    if extras.has_samples {
+        extras.id_index = capture.id_index();
+    }
+    (aux_events::groups(&listed).into_iter())
+        .for_each(|groups| extras.features.add(feature::GROUP_DESC, groups));
     Description {
-        events: events.filter(|event| !event.ids.is_empty()).collect(),
-        pmus: pmus.collect(),
+        events: listed.iter().map(|it| it.event.clone()).collect(),
+        pmus: aux_host::pmu_numbers(&Sysfs::root()),
         online_cpus: subjects.online.clone(),
         header,
         cpuid: configured.cpuid.clone(),
         time: capture.time_conv(),
         promises_flow: configured.promises_flow,
+        extras,
     }
-}
-
-/// Tells perf of the kernel and the tasks that were there before us.
-pub(super) fn describe_running(
-    recorder: &Recorder,
-    subjects: &Subjects,
-    drain: &mut Drain<OpenEvents, impl Sink>,
-    notices: &mut Notices,
-) -> Result<()> {
-    if recorder.target != Target::Command {
-        // First, so that nothing falls between `/proc` and the kernel's own records.
-        (0..drain.source.pair_count())
-            .try_for_each(|pair| drain.source.switch(pair, Events::Sideband, true))?;
-    }
-    let (out, attr) = (
-        &mut Vec::new(),
-        &drain.source.request.templates[0].event.attr,
-    );
-    let mut records = Sideband {
-        out,
-        attr,
-        trailer: Trailer::default(),
-    };
-    if !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) && !procfs::describe_kernel(&mut records) {
-        notices
-            .tell("kptr_restrict hides the kernel's addresses, so perf cannot decode kernel trace");
-    }
-    subjects.describe(&mut records);
-    drain.copier.sink.foresee(out);
-    drain.copier.write_records(out);
-    if !drain.source.is_fully_attached {
-        drain.note_unattached();
-    }
-    Ok(())
 }

@@ -34,12 +34,18 @@ pub(super) struct StepSession {
 }
 
 pub(super) fn start(
-    spec: EventSpec,
+    events: Vec<EventSpec>,
     mut recorder: Recorder,
     command: &[OsString],
     notices: Notices,
 ) -> Result<StepSession> {
+    let Ok([spec]) = <[EventSpec; 1]>::try_from(events) else {
+        return Err(Error::usage(format!(
+            "step// is no event of the kernel's, so {EVENT} can name no other beside it"
+        )));
+    };
     aux_step::check_event(&spec)?;
+    aux_step::check_options(&recorder.options)?;
     check(&recorder, !command.is_empty())?;
     // There is one ring, whatever the threads.
     recorder.no_inherit |= std::mem::take(&mut recorder.per_thread);
@@ -224,7 +230,7 @@ impl AsFd for StepSession {
 fn check(recorder: &Recorder, has_command: bool) -> Result<()> {
     let own_command = "it traces only a command that it starts";
     let (settings, why) = if recorder.target.is_attached() {
-        (format!("{PROCESSES} or {THREADS}"), own_command)
+        (format!("{PROCESSES}, {THREADS} or {USER}"), own_command)
     } else if !has_command {
         return Err(Error::usage(
             "step// needs a command to trace, such as `uname`",
@@ -233,6 +239,8 @@ fn check(recorder: &Recorder, has_command: bool) -> Result<()> {
         (format!("{ALL_CPUS} or {CPUS}"), own_command)
     } else if recorder.period.is_some() {
         (PERIOD.into(), "it does not sample")
+    } else if recorder.store.kernel_image {
+        (KERNEL_IMAGE.into(), "it sees only user space")
     } else if recorder.flush_interval.is_some() {
         (FLUSH_INTERVAL.into(), "it has no sink to flush")
     } else if recorder.priority.is_some_and(|priority| priority > 0) {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use aux_base::counted;
 use aux_command::Child;
 use aux_core::{Driver, Gap, GapKind, Ledger};
 use aux_drain::{Copier, LISTED_GAPS};
@@ -18,6 +19,7 @@ use crate::{Error, Notice, Result, Snapshot};
 pub struct Summary {
     pub(super) stored: Stored,
     ledger: Box<Ledger<LISTED_GAPS>>,
+    samples: u64,
     duration: Duration,
     event: String,
     ending: Ending,
@@ -52,6 +54,10 @@ pub struct Hardware {
     pub data_bytes: usize,
     /// The size of each AUX ring.
     pub aux_bytes: usize,
+    /// The size of each ring of samples, if events sampled beside the trace.
+    pub sample_bytes: Option<usize>,
+    /// Whether the trace is only in their samples.
+    pub is_sampled: bool,
     /// The trace between two wakeups; 0 for snapshots.
     pub watermark_bytes: u32,
     /// The size of a shared sink that holds less than the ring, as an ETF does.
@@ -78,10 +84,15 @@ impl Summary {
         if let Some(gap) = stored.unwritten(duration.as_nanos() as u64) {
             ledger.log(gap);
         }
-        let late = std::mem::take(&mut stored.notes);
+        let mut late = std::mem::take(&mut stored.notes);
+        late.extend((copier.samples.throttles > 0).then(|| {
+            let times = counted(copier.samples.throttles, "time");
+            format!("the kernel held samples back {times}, as they came faster than kernel.perf_event_max_sample_rate")
+        }));
         let mut summary = Self {
             stored,
             ledger,
+            samples: copier.samples.taken,
             duration,
             event,
             ending,
@@ -197,6 +208,11 @@ impl Summary {
     /// The number of chunks that hold them.
     pub fn chunks(&self) -> u64 {
         self.stored.chunks
+    }
+
+    /// The number of samples that events beside the trace took, less those that were lost.
+    pub fn samples(&self) -> u64 {
+        self.samples
     }
 
     /// The number of gaps that [count as loss](GapKind::is_loss). 0 means that no ring

@@ -9,10 +9,11 @@ use rustix::thread::{gettid, sched_getaffinity};
 use super::pmu::OnPmu;
 use super::restart::Restart;
 use super::{Reader, Tracer};
-use crate::capture::{OpenEvents, Request, Subjects, Template};
+use crate::capture::{OpenEvents, Request, Subjects};
 use crate::plan::{Machine, RingSizes};
 use crate::pmu::{self, Scope, filter};
 use crate::{Error, Notice, Result, Setting};
+use aux_events::Template;
 use aux_host::{Sysfs, open_failed};
 use aux_sys::event::Event;
 
@@ -120,8 +121,7 @@ impl TracerBuilder {
         let subjects = Subjects::thread(self.pid, self.cpu, &sysfs)?;
         let scope = Scope {
             cpus: &subjects.cpus,
-            per_cpu: false,
-            period: None,
+            ..Scope::default()
         };
         let mut configured = pmu::configure(&sysfs, self.event.as_deref(), scope)?;
         let mut notes = std::mem::take(&mut configured.notes);
@@ -137,17 +137,19 @@ impl TracerBuilder {
         attr.flags.set(AttrFlags::INHERIT, self.inherit);
         (attr.flags).set(AttrFlags::ENABLE_ON_EXEC, self.enable_on_exec);
         let request = Request {
-            templates: vec![Template::new(
-                attr,
-                &first.name,
-                Some(first.cpus.clone()),
-                false,
-            )],
+            templates: vec![Template {
+                filter: filter.map_err(reworded)?,
+                ..Template::new(
+                    attr,
+                    &first.name,
+                    aux_drain::Events::Trace,
+                    Some(first.cpus.clone()),
+                )
+            }],
             driver,
             per_cpu: self.cpu.is_some(),
             overwrite: self.overwrite,
             mirrored: !self.overwrite,
-            filter: filter.map_err(reworded)?,
             has_sinks: configured.advice.has_sinks,
         };
         let plan = Machine::current()?.plan(driver, 1, self.sizes, self.overwrite)?;

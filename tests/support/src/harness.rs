@@ -76,6 +76,7 @@ pub fn record(output: &Path, setup: Setup, source: impl FnOnce(&mut Harness)) ->
         cpuid: None,
         time: None,
         promises_flow: false,
+        extras: Default::default(),
     };
     let queue = |cpu| Queue {
         index: cpu,

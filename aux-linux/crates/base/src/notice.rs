@@ -6,7 +6,14 @@
 
 use std::fmt;
 
-const FIRST_PLACEHOLDER: u32 = 0xfdd0;
+/// There are 32 noncharacters in a row, and one at the end of each of 17 planes.
+const fn placeholder(setting: Setting) -> char {
+    let code = match setting as u32 {
+        index @ ..32 => 0xfdd0 + index,
+        index => (index - 32) << 16 | 0xffff,
+    };
+    char::from_u32(code).expect("there are too many settings")
+}
 
 macro_rules! settings {
     ($($variant:ident $placeholder:ident $name:literal,)*) => {
@@ -30,8 +37,7 @@ macro_rules! settings {
 
         /// The placeholder of each [`Setting`], for `format!`.
         pub mod mention {
-            $(pub const $placeholder: char =
-                char::from_u32(super::FIRST_PLACEHOLDER + super::Setting::$variant as u32).unwrap();)*
+            $(pub const $placeholder: char = super::placeholder(super::Setting::$variant);)*
         }
     };
 }
@@ -67,10 +73,17 @@ settings! {
     SwitchOutput SWITCH_OUTPUT "Recorder::switch_output",
     SwitchMaxFiles SWITCH_MAX_FILES "Recorder::switch_max_files",
     TimestampFilename TIMESTAMP_FILENAME "Recorder::timestamp_filename",
+    KernelImage KERNEL_IMAGE "Recorder::kernel_image",
+    Compression COMPRESSION "Recorder::compression",
+    User USER "Target::User",
+    Switches SWITCHES "EventOptions::switches",
+    Clock CLOCK "EventOptions::clock",
+    Frequency FREQUENCY "EventOptions::frequency",
+    CallGraph CALL_GRAPH "EventOptions::call_graph",
+    Branches BRANCHES "EventOptions::branches",
+    AuxSample AUX_SAMPLE "EventOptions::aux_sample_bytes",
+    Cgroups CGROUPS "EventOptions::cgroups",
 }
-
-// There are only 32 noncharacters in a row.
-const _: () = assert!(Setting::ALL.len() <= 32);
 
 /// Something that a person should know. It is shown with the library's names for settings.
 #[derive(Clone, PartialEq, Eq)]
@@ -86,7 +99,7 @@ impl Notice {
     pub fn naming(&self, name: fn(Setting) -> &'static str) -> String {
         let mut text = String::new();
         for letter in self.0.chars() {
-            match Setting::ALL.get(u32::from(letter).wrapping_sub(FIRST_PLACEHOLDER) as usize) {
+            match Setting::ALL.iter().find(|it| placeholder(**it) == letter) {
                 Some(&setting) => text += name(setting),
                 None => text.push(letter),
             }
@@ -115,7 +128,7 @@ impl fmt::Debug for Notice {
 
 #[cfg(test)]
 mod tests {
-    use super::mention::{CONTROL, EVENT};
+    use super::mention::{CGROUPS, CONTROL, EVENT};
     use super::*;
 
     #[test]
@@ -127,5 +140,7 @@ mod tests {
             r#"`Recorder::event` or `Recorder::control` "a\u{fdd0}""#
         );
         assert_eq!(notice.naming(|_| "-x"), r#"-x or -x "a\u{fdd0}""#);
+        let notice = Notice::from(format!("{CGROUPS} {CGROUPS:?}"));
+        assert_eq!(notice.naming(|_| "-G"), r"-G '\u{7ffff}'");
     }
 }

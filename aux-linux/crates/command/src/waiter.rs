@@ -19,6 +19,8 @@ pub enum Ready {
     Warden,
     Triggers,
     Pair(usize),
+    /// The ring of samples beside that pair.
+    Samples(usize),
 }
 
 const MOST_AT_ONCE: usize = 64;
@@ -54,7 +56,8 @@ impl Waiter {
             Ready::Warden => (4, EventFlags::empty()),
             Ready::Triggers => (5, EventFlags::empty()),
             // An event whose task has exited is always ready, yet still passes on its ring's wakeups.
-            Ready::Pair(pair) => (OTHERS.len() + pair, EventFlags::ET),
+            Ready::Pair(pair) => (OTHERS.len() + 2 * pair, EventFlags::ET),
+            Ready::Samples(pair) => (OTHERS.len() + 2 * pair + 1, EventFlags::ET),
         };
         match epoll::add(
             &self.epoll,
@@ -89,12 +92,11 @@ impl Waiter {
 
     pub fn take_ready(&mut self) -> Option<Ready> {
         let token = self.found.pop()?;
-        Some(
-            OTHERS
-                .get(token)
-                .copied()
-                .unwrap_or_else(|| Ready::Pair(token - OTHERS.len())),
-        )
+        Some(match token.checked_sub(OTHERS.len()) {
+            None => OTHERS[token],
+            Some(ring) if ring % 2 == 0 => Ready::Pair(ring / 2),
+            Some(ring) => Ready::Samples(ring / 2),
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use aux_perfdata::mark::Mark;
 use aux_perfdata::sideband::Trailer;
 use aux_perfdata::sink::Sink;
 
+use crate::SampleCounts;
 use crate::reader::{PairReader, Shared};
 use crate::source::{Ends, Unread};
 
@@ -19,6 +20,7 @@ pub const LISTED_GAPS: usize = 512;
 pub struct Copier<S> {
     pub sink: S,
     pub ledger: Box<Ledger<LISTED_GAPS>>,
+    pub samples: SampleCounts,
     pub(crate) shared: Shared,
     clock: Box<dyn Fn() -> Instant + Send>,
     started: Instant,
@@ -30,6 +32,7 @@ impl<S: Sink> Copier<S> {
         Self {
             sink,
             ledger: Box::new(Ledger::new()),
+            samples: SampleCounts::default(),
             shared: Shared::default(),
             started: clock(),
             clock: Box::new(clock),
@@ -83,7 +86,9 @@ impl<S: Sink> Copier<S> {
                     if kind == GapKind::Collision {
                         continue;
                     }
-                    reader.listed = Some(place).filter(|_| self.ledger.gaps().len() > place);
+                    if kind != GapKind::LostSamples {
+                        reader.listed = Some(place).filter(|_| self.ledger.gaps().len() > place);
+                    }
                 }
                 Finding::Reaches(position) => {
                     (reader.listed.iter()).for_each(|&place| self.ledger.widen(place, position));

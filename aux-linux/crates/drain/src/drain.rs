@@ -38,6 +38,8 @@ pub struct Drain<K, S> {
     tracing: bool,
     has_traced: bool,
     next_tick: Instant,
+    /// When to offer again the samples that wait.
+    pub(crate) retry: Option<Instant>,
 }
 
 impl<K: Source, S: Sink> Drain<K, S> {
@@ -64,6 +66,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
             tracing: false,
             has_traced: false,
             next_tick: now + CHECKPOINT_INTERVAL,
+            retry: None,
         }
     }
 
@@ -116,7 +119,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
     /// When [`Self::poll`] next has work.
     pub fn poll_at(&self) -> Instant {
         let audit = self.tracing.then(|| self.audits.next());
-        audit.map_or(self.next_tick, |audit| audit.min(self.next_tick))
+        (audit.into_iter().chain(self.retry)).fold(self.next_tick, Instant::min)
     }
 
     /// Whether a poll at `now` will service every pair.
@@ -129,13 +132,16 @@ impl<K: Source, S: Sink> Drain<K, S> {
         if self.tracing && now >= self.audits.next() {
             self.audit()?;
         }
+        if self.retry.take_if(|retry| now >= *retry).is_some() {
+            (0..self.pairs.len()).for_each(|index| self.service_samples(index));
+        }
         if !self.is_tick_due(now) {
             return Ok(Vec::new());
         }
         self.next_tick = now + CHECKPOINT_INTERVAL;
         self.tick()?;
         let reopened = self.follow_hotplug()?;
-        if self.is_caught_up() {
+        if self.sweep_samples() && self.is_caught_up() {
             self.copier.sink.checkpoint();
         }
         Ok(reopened)
@@ -217,6 +223,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
     fn tick(&mut self) -> Result<()> {
         if self.has_traced && !self.tracing {
             self.disable_stragglers()?;
+            self.switch_all(Events::Samples, false)?;
         }
         self.sweep()?;
         for index in 0..self.pairs.len() {
@@ -270,10 +277,11 @@ impl<K: Source, S: Sink> Drain<K, S> {
     /// Switches tracing as the user asks. Trace that follows a pause does not continue the old.
     pub fn set_tracing(&mut self, on: bool) -> Result<()> {
         match (self.tracing, on) {
-            (true, false) => return self.pause(),
+            (true, false) => return self.pause().and(self.switch_all(Events::Samples, false)),
             (false, true) => self.sweep()?,
             _ => return Ok(()),
         }
+        self.switch_all(Events::Samples, true)?;
         self.cross_check.conclude(&mut self.pairs, false);
         let heads = Vec::from_iter(self.pairs.iter().map(|pair| pair.head(&mut self.source)));
         let paused = self.has_traced;
@@ -360,6 +368,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
         snapshotter.note_heads(&self.source);
         self.pause()?;
         (self.pairs.iter_mut()).for_each(|pair| pair.note_end(&mut self.source));
+        self.sweep_samples();
         if let Some(snapshotter) = &mut self.snapshotter {
             snapshotter.snapshot(&mut self.pairs, &mut self.source, &mut self.copier)?;
         }
@@ -389,6 +398,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
     pub fn stop(&mut self) -> Result<bool> {
         let reported = self.report_absences();
         let was_tracing = self.disable_all()?;
+        self.switch_all(Events::Samples, false)?;
         self.switch_all(Events::Sideband, false)?;
         reported.map(|()| was_tracing)
     }
@@ -399,11 +409,13 @@ impl<K: Source, S: Sink> Drain<K, S> {
         self.disable_stragglers()?;
         self.sweep()?;
         self.catch_up()?;
+        self.finish_samples();
         for index in 0..self.pairs.len() {
             let untold = self.pairs[index].count_lost_records(&self.source);
             self.pairs[index].note_end(&mut self.source);
             if untold > 0 {
-                self.tell_perf_of_lost_records(index, untold);
+                let records = self.lost_record(index, untold);
+                self.copier.write_records(&records);
             }
         }
         self.cross_check.conclude(&mut self.pairs, was_tracing);
@@ -419,11 +431,12 @@ impl<K: Source, S: Sink> Drain<K, S> {
         }
     }
 
-    /// Writes the record that the kernel would have, given another to write after it.
-    fn tell_perf_of_lost_records(&mut self, index: usize, lost: u64) {
+    /// The record that the kernel would have written, given another to write after it.
+    pub(crate) fn lost_record(&self, index: usize, lost: u64) -> Vec<u8> {
+        let mut out = Vec::new();
         let (reader, time) = (&self.pairs[index].reader, self.copier.shared.latest_time);
         let mut records = Sideband {
-            out: &mut Vec::new(),
+            out: &mut out,
             attr: &reader.attr,
             trailer: Trailer {
                 time,
@@ -432,7 +445,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
         };
         let id = reader.trailer.id;
         records.record(kind::LOST, 0, Lost { id, lost }.as_bytes(), &[]);
-        self.copier.write_records(records.out);
+        out
     }
 }
 

@@ -57,8 +57,9 @@ impl<K: Source, S: Sink> Drain<K, S> {
     /// False if that must wait. Opening fails while the CPU is still on its way up.
     fn reopen(&mut self, index: usize) -> Result<bool> {
         self.service(index)?;
+        self.service_samples(index);
         let pair = &mut self.pairs[index];
-        if pair.waiting {
+        if pair.waiting || pair.samples.waiting {
             return Ok(false);
         }
         let reopened = self.source.reopen(index);
@@ -78,6 +79,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
         if let Some(snapshotter) = self.snapshotter.as_mut().filter(|_| reopened.has_new_rings) {
             snapshotter.begin_ring(index);
         }
+        (self.source).switch(index, Events::Samples, self.is_tracing())?;
         self.restart(index)?;
         self.must_describe |= reopened.has_new_rings;
         Ok(true)

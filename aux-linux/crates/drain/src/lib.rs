@@ -17,6 +17,7 @@ mod hotplug;
 mod pair;
 mod reader;
 mod relay;
+mod samples;
 mod settle;
 mod snapshots;
 mod source;
@@ -30,6 +31,7 @@ pub use flush::{FlushSchedule, SinkLevel};
 pub use hold::{Hold, Order, WATCHDOG};
 pub use reader::PairReader;
 pub use relay::{Delivery, Recipient, Relay};
+pub use samples::SampleCounts;
 pub use snapshots::Snapshotter;
 pub use source::{Ends, Events, Fingerprint, Reopened, Source, Unread};
 

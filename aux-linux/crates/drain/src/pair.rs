@@ -9,6 +9,7 @@ use aux_core::record::{Records, kind};
 use aux_core::{GapKind, Position};
 
 use crate::reader::PairReader;
+use crate::samples::Samples;
 use crate::source::{Events, Source};
 
 /// A reading that is less sharp than this is taken again, a few times.
@@ -19,6 +20,7 @@ pub(crate) struct Pair {
     /// Its number in the source.
     pub number: usize,
     pub reader: PairReader,
+    pub samples: Samples,
     /// Whether it is in the queue for room in the sink.
     pub waiting: bool,
     /// Whether its CPU is known to have left, and is not yet traced again.
@@ -35,6 +37,7 @@ impl Pair {
         let mut pair = Self {
             number,
             reader,
+            samples: Samples::default(),
             waiting: false,
             is_absent: false,
             paused_from: Position(0),

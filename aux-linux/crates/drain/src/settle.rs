@@ -28,6 +28,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
             let started = self.copier.now();
             while !self.is_in_step(index)? && self.copier.now() - started < LONGEST_WAIT {}
         }
+        self.sweep_samples();
         Ok(())
     }
 

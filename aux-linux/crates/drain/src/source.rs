@@ -37,6 +37,8 @@ pub enum Events {
     Trace,
     /// Those that record names, mappings and switches. They stay on while trace is off.
     Sideband,
+    /// Those that the user named beside the trace. They run while tracing is meant to be on.
+    Samples,
 }
 
 /// A hash of each part of an AUX ring. All differ once the hardware has gone round.
@@ -69,6 +71,16 @@ pub trait Source {
 
     /// How many records the data ring has dropped; `None` if the kernel does not count them.
     fn lost_records(&self, pair: usize) -> Option<u64>;
+
+    /// The ring of samples beside the pair, if it has one.
+    fn samples(&mut self, _pair: usize) -> Option<&mut dyn Unread<'static>> {
+        None
+    }
+
+    /// How many that ring has dropped.
+    fn lost_samples(&self, _pair: usize) -> Option<u64> {
+        None
+    }
 
     /// The head of an AUX ring that is being overwritten, as last published.
     fn circling_head(&self, pair: usize) -> Position;

@@ -3,6 +3,7 @@
 
 mod binary;
 mod gauge;
+mod image;
 mod platform;
 mod priority;
 mod privilege;
@@ -10,11 +11,14 @@ mod refusal;
 mod sched;
 pub mod symbols;
 mod sysfs;
+mod topology;
 
 pub use binary::{Binary, filter_span, resolve_filter};
 pub use gauge::Gauge;
+pub use image::KernelImage;
 pub use platform::{Platform, kernel_failure, kernel_is_before, no_trace_pmu, old_kernel};
 pub use priority::Priority;
 pub use privilege::{Privilege, has_capability, under_seccomp};
 pub use refusal::{open_failed, why_not_opened};
 pub use sysfs::Sysfs;
+pub use topology::{describe_machine, pmu_numbers};

@@ -38,6 +38,13 @@ impl Sysfs {
         self.folder("bus/event_source/devices")
     }
 
+    /// Under the root: the names of the CPUs' own PMUs. A hybrid machine has one for each kind of core.
+    pub fn core_pmus(&self) -> Vec<String> {
+        let mut names = self.pmus().entries();
+        names.retain(|name| name == "cpu" || self.pmus().folder(name).text("cpus").is_some());
+        names
+    }
+
     /// Under the root: the CPUs that are online now.
     pub fn online_cpus(&self) -> Result<Vec<u32>> {
         let file = "devices/system/cpu/online";

@@ -1,11 +1,12 @@
 //! What a recording says about itself: its events, the records that open it, its features.
 
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use aux_core::TimeConv;
 use zerocopy::IntoBytes;
 
-use super::encode::{EventDesc, push_record, stored_attr, string};
+use super::encode::{EventDesc, FeatureList, counted, push_record, stored_attr, string};
 use super::layout::{MAGIC, STORED_ATTR_SIZE, TimeConvBody, feature, kind};
 use crate::header::TraceHeader;
 
@@ -13,12 +14,34 @@ use crate::header::TraceHeader;
 const MAX_COMMAND_LINE: usize = 16 << 10;
 /// The ids that one pipe record can carry beside its attr.
 const IDS_PER_RECORD: usize = 8000;
+/// The most that a record's 16-bit size leaves for a feature.
+const LONGEST_PIPED_FEATURE: usize = 65_000;
+
+/// The code of the kernel's BPF programs, which is gone once they are unloaded.
+pub trait Programs: Send + Sync {
+    /// Keeps the program that this BPF_EVENT record tells of.
+    fn notice(&self, record: &[u8]);
+    fn feature_bytes(&self) -> u64;
+    /// The BPF_PROG_INFO feature, and how many programs had gone before they could be kept.
+    fn feature(&self) -> (Vec<u8>, u64);
+}
+
+/// What a recording may say beside its trace and its events.
+#[derive(Clone, Default)]
+pub struct Extras {
+    /// Of the machine, the clock, groups and tracepoints.
+    pub features: FeatureList,
+    /// For each id: the id, its ring's index, its CPU and its thread.
+    pub id_index: Vec<[u64; 4]>,
+    pub has_samples: bool,
+    pub programs: Option<Arc<dyn Programs>>,
+}
 
 #[derive(Clone)]
 pub struct Description {
     /// The trace events first.
     pub events: Vec<EventDesc>,
-    /// The trace PMUs' numbers and names.
+    /// The PMUs' numbers and names.
     pub pmus: Vec<(u32, String)>,
     /// Ascending.
     pub online_cpus: Vec<u32>,
@@ -28,10 +51,11 @@ pub struct Description {
     pub time: Option<TimeConv>,
     /// Whether this is PT with branches, whose trace is empty unless it holds more than status.
     pub promises_flow: bool,
+    pub extras: Extras,
 }
 
 impl Description {
-    /// The records that start the data: TIME_CONV, then AUXTRACE_INFO.
+    /// The records that start the data: TIME_CONV, ID_INDEX, then AUXTRACE_INFO.
     pub fn opening_records(&self) -> Vec<u8> {
         let mut records = Vec::new();
         if let Some(time) = self.time {
@@ -47,6 +71,15 @@ impl Description {
                 reserved: [0; 6],
             };
             push_record(&mut records, kind::TIME_CONV, 0, &[body.as_bytes()]);
+        }
+        for entries in self.extras.id_index.chunks(IDS_PER_RECORD / 4) {
+            let count = entries.len() as u64;
+            push_record(
+                &mut records,
+                kind::ID_INDEX,
+                0,
+                &[count.as_bytes(), entries.as_bytes()],
+            );
         }
         self.header.write(&mut records);
         records
@@ -65,40 +98,51 @@ impl Description {
                 );
             }
         }
-        for (bit, body) in self.features() {
-            push_record(
-                &mut bytes,
-                kind::HEADER_FEATURE,
-                0,
-                &[u64::from(bit).as_bytes(), &body],
-            );
+        for (bit, body) in self.features().0 {
+            if bit != feature::TRACING_DATA && body.len() <= LONGEST_PIPED_FEATURE {
+                push_record(
+                    &mut bytes,
+                    kind::HEADER_FEATURE,
+                    0,
+                    &[u64::from(bit).as_bytes(), &body],
+                );
+            }
+        }
+        if let formats @ [_, ..] = self.formats() {
+            let size = formats.len() as u32;
+            push_record(&mut bytes, kind::HEADER_TRACING_DATA, 0, &[size.as_bytes()]);
+            bytes.extend(formats);
         }
         bytes
     }
 
-    /// The features that are known from the start, ascending by bit.
-    pub fn features(&self) -> Vec<(u8, Vec<u8>)> {
+    /// Those of the tracepoints, in a multiple of 8 bytes.
+    pub fn formats(&self) -> &[u8] {
+        (self.extras.features.get(feature::TRACING_DATA)).unwrap_or_default()
+    }
+
+    /// The features that are known from the start.
+    pub fn features(&self) -> FeatureList {
         let online = &self.online_cpus;
         let cpus = [online.last().map_or(0, |cpu| cpu + 1), online.len() as u32];
         let system = rustix::system::uname();
-        let mut features = vec![
-            (feature::HOSTNAME, string(system.nodename().to_bytes())),
-            (feature::OSRELEASE, string(system.release().to_bytes())),
-            (feature::ARCH, string(system.machine().to_bytes())),
-            (feature::NRCPUS, cpus.as_bytes().to_vec()),
-        ];
-        features.extend(
-            self.cpuid
-                .as_ref()
-                .map(|cpuid| (feature::CPUID, string(cpuid.as_bytes()))),
-        );
+        let mut features = self.extras.features.clone();
+        features.add(feature::HOSTNAME, string(system.nodename().to_bytes()));
+        features.add(feature::OSRELEASE, string(system.release().to_bytes()));
+        let version = concat!("aux-linux-", env!("CARGO_PKG_VERSION"));
+        features.add(feature::VERSION, string(version.as_bytes()));
+        features.add(feature::ARCH, string(system.machine().to_bytes()));
+        features.add(feature::NRCPUS, cpus.as_bytes().to_vec());
+        if let Some(cpuid) = &self.cpuid {
+            features.add(feature::CPUID, string(cpuid.as_bytes()));
+        }
         let mut room = MAX_COMMAND_LINE;
         let arguments = std::env::args_os().map(|argument| string(argument.as_bytes()));
         let arguments = arguments.take_while(|argument| {
             room = room.saturating_sub(argument.len());
             room > 0
         });
-        features.push((feature::CMDLINE, counted(arguments, &[])));
+        features.add(feature::CMDLINE, counted(&Vec::from_iter(arguments), &[]));
         // perf matches a description to its event by the first id alone.
         let events = self.events.iter().map(|event| {
             let id = &event.ids[..event.ids.len().min(1)];
@@ -111,21 +155,16 @@ impl Description {
             ]
             .concat()
         });
-        features.push((
+        let attr_size = STORED_ATTR_SIZE as u32;
+        features.add(
             feature::EVENT_DESC,
-            counted(events, (STORED_ATTR_SIZE as u32).as_bytes()),
-        ));
+            counted(&Vec::from_iter(events), attr_size.as_bytes()),
+        );
         let pmus = self
             .pmus
             .iter()
             .map(|(kind, name)| [kind.as_bytes(), &string(name.as_bytes())].concat());
-        features.push((feature::PMU_MAPPINGS, counted(pmus, &[])));
+        features.add(feature::PMU_MAPPINGS, counted(&Vec::from_iter(pmus), &[]));
         features
     }
-}
-
-/// The number of `items`, then `preface`, then the items.
-fn counted(items: impl Iterator<Item = Vec<u8>>, preface: &[u8]) -> Vec<u8> {
-    let items: Vec<_> = items.collect();
-    [(items.len() as u32).as_bytes(), preface, &items.concat()].concat()
 }

@@ -24,9 +24,9 @@ pub fn stored_attr(attr: &Attr) -> Vec<u8> {
     attr.as_bytes()[..STORED_ATTR_SIZE].to_vec()
 }
 
-/// A file's first bytes: its header, then the ids and attrs. The data section is
-/// empty and starts where these bytes end.
-pub fn file_start(events: &[EventDesc]) -> (FileHeader, Vec<u8>) {
+/// A file's first bytes: its header, then the ids, the attrs and the tracepoints' `formats`. The
+/// data section is empty and starts where these bytes end.
+pub fn file_start(events: &[EventDesc], formats: &[u8]) -> (FileHeader, Vec<u8>) {
     let mut bytes = vec![0; size_of::<FileHeader>()];
     let mut attrs = Vec::new();
     for event in events {
@@ -35,15 +35,19 @@ pub fn file_start(events: &[EventDesc]) -> (FileHeader, Vec<u8>) {
         attrs.extend(section(bytes.len() as u64, ids).as_bytes());
         bytes.extend(ids);
     }
-    let header = FileHeader {
+    let mut header = FileHeader {
         magic: MAGIC,
         size: size_of::<FileHeader>() as u64,
         attr_size: (STORED_ATTR_SIZE + size_of::<Section>()) as u64,
         attrs: section(bytes.len() as u64, &attrs),
-        data: section((bytes.len() + attrs.len()) as u64, &[]),
         ..FileHeader::default()
     };
     bytes.extend(attrs);
+    if !formats.is_empty() {
+        header.event_types = section(bytes.len() as u64, formats);
+        bytes.extend(formats);
+    }
+    header.data = section(bytes.len() as u64, &[]);
     bytes[..size_of::<FileHeader>()].copy_from_slice(header.as_bytes());
     (header, bytes)
 }
@@ -106,6 +110,27 @@ pub fn padded(text: &[u8]) -> Vec<u8> {
 pub fn string(text: &[u8]) -> Vec<u8> {
     let text = padded(text);
     [(text.len() as u32).as_bytes(), &text].concat()
+}
+
+/// The number of `items`, then `preface`, then the items.
+pub fn counted(items: &[Vec<u8>], preface: &[u8]) -> Vec<u8> {
+    [(items.len() as u32).as_bytes(), preface, &items.concat()].concat()
+}
+
+/// Features by bit, ascending.
+#[derive(Clone, Debug, Default)]
+pub struct FeatureList(pub Vec<(u8, Vec<u8>)>);
+
+impl FeatureList {
+    pub fn add(&mut self, bit: u8, body: Vec<u8>) {
+        let place = self.0.partition_point(|(before, _)| *before < bit);
+        self.0.insert(place, (bit, body));
+    }
+
+    pub fn get(&self, bit: u8) -> Option<&[u8]> {
+        let found = self.0.iter().find(|(its, _)| *its == bit);
+        found.map(|(_, body)| &body[..])
+    }
 }
 
 fn section(offset: u64, bytes: &[u8]) -> Section {

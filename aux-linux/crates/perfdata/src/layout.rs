@@ -9,9 +9,13 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 /// The attr size that we store, because perf 6.1 refuses any larger.
 pub const STORED_ATTR_SIZE: usize = 128;
 
+/// How the TRACING_DATA feature starts.
+pub const TRACING_MAGIC: &[u8] = b"\x17\x08\x44tracing";
+
 /// The kinds of record that perf adds to the kernel's.
 pub mod kind {
     pub const HEADER_ATTR: u32 = 64;
+    pub const HEADER_TRACING_DATA: u32 = 66;
     pub const HEADER_BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
     pub const ID_INDEX: u32 = 69;
@@ -19,21 +23,41 @@ pub mod kind {
     pub const AUXTRACE: u32 = 71;
     pub const TIME_CONV: u32 = 79;
     pub const HEADER_FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
     pub const FINISHED_INIT: u32 = 82;
+    /// Since perf 6.16. Its data has a length before it, and padding after.
+    pub const COMPRESSED2: u32 = 83;
 }
 
 /// Bits of [`FileHeader::features`].
 pub mod feature {
+    pub const TRACING_DATA: u8 = 1;
     pub const BUILD_ID: u8 = 2;
     pub const HOSTNAME: u8 = 3;
     pub const OSRELEASE: u8 = 4;
+    pub const VERSION: u8 = 5;
     pub const ARCH: u8 = 6;
     pub const NRCPUS: u8 = 7;
+    pub const CPUDESC: u8 = 8;
     pub const CPUID: u8 = 9;
+    pub const TOTAL_MEM: u8 = 10;
     pub const CMDLINE: u8 = 11;
     pub const EVENT_DESC: u8 = 12;
+    pub const CPU_TOPOLOGY: u8 = 13;
+    pub const NUMA_TOPOLOGY: u8 = 14;
+    pub const BRANCH_STACK: u8 = 15;
     pub const PMU_MAPPINGS: u8 = 16;
+    pub const GROUP_DESC: u8 = 17;
     pub const AUXTRACE: u8 = 18;
+    pub const CACHE: u8 = 20;
+    pub const MEM_TOPOLOGY: u8 = 22;
+    pub const CLOCKID: u8 = 23;
+    pub const BPF_PROG_INFO: u8 = 25;
+    pub const COMPRESSED: u8 = 27;
+    pub const CPU_PMU_CAPS: u8 = 28;
+    pub const CLOCK_DATA: u8 = 29;
+    pub const HYBRID_TOPOLOGY: u8 = 30;
+    pub const PMU_CAPS: u8 = 31;
 }
 
 /// The first word of an AUXTRACE_INFO record.
@@ -68,6 +92,7 @@ layouts! {
         pub attr_size: u64,
         pub attrs: Section,
         pub data: Section,
+        /// perf has no more use for it. Ours holds TRACING_DATA, for `repair` if we are killed.
         pub event_types: Section,
         pub features: [u64; 4],
     }

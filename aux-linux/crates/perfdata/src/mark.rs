@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::sideband::Sideband;
 
-const FORMAT_VERSION: u64 = 2;
+const FORMAT_VERSION: u64 = 3;
 /// The most that a mark takes, with its trailer.
 pub const MARK_BYTES: usize = 80;
 
@@ -72,10 +72,14 @@ impl Mark {
 }
 
 /// Has perf warn of a loss that no record of the kernel's tells it of. PARTIAL would make it ask
-/// about KVM guests. A cut and a missing thread leave no hole in the trace that there is.
+/// about KVM guests. A cut, a missing thread and lost samples leave no hole in the trace that there is.
 fn flags_for_perf(kind: GapKind) -> AuxFlags {
     use GapKind::*;
-    match kind.is_loss() && !matches!(kind, Truncated | Partial | LostRecords | Cut | Unattached) {
+    match kind.is_loss()
+        && !matches!(
+            kind,
+            Truncated | Partial | LostRecords | Cut | Unattached | LostSamples
+        ) {
         true => AuxFlags::TRUNCATED,
         false => AuxFlags::NONE,
     }
@@ -93,7 +97,7 @@ mod tests {
     fn each_kind_keeps_the_code_that_stored_files_have() {
         let names = "truncated ring_full lost_records partial collision overrun write_failed \
                      flush_pause cpu_offline restart untraced sink_race detached unattached cut pause \
-                     forgotten";
+                     forgotten lost_samples";
         for (name, code) in names.split(' ').zip(16..) {
             let kind = GapKind::ALL.iter().find(|kind| kind.name() == name);
             let mark = Mark::Found(Finding::Gap(*kind.unwrap(), Position(u64::MAX), 77));

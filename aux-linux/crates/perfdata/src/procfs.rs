@@ -2,9 +2,13 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 
-use aux_core::record::{Mmap2, Task};
+use aux_core::record::{Mmap2, Task, kind};
+use aux_core::{Attr, AttrFlags};
+use zerocopy::IntoBytes;
 
+use crate::encode::EventDesc;
 use crate::sideband::Sideband;
 
 /// The longest path that the kernel puts in a record.
@@ -46,10 +50,45 @@ pub fn name(tid: i32) -> Option<Vec<u8>> {
 
 /// The executable mappings of `pid`, each with the path that the kernel's own record would have.
 pub fn executable_mappings(pid: i32) -> Vec<(Mmap2, Vec<u8>)> {
+    mappings_for(&Attr::default(), pid)
+}
+
+/// Those of which an event with `attr` has records.
+pub fn mappings_for(attr: &Attr, pid: i32) -> Vec<(Mmap2, Vec<u8>)> {
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    maps.split(|byte| *byte == b'\n')
-        .filter_map(|line| executable_mapping(pid as u32, line))
-        .collect()
+    let parse = match attr.flags.contains(AttrFlags::MMAP_DATA) {
+        true => mapping,
+        false => executable_mapping,
+    };
+    let lines = maps.split(|byte| *byte == b'\n');
+    lines.filter_map(|line| parse(pid as u32, line)).collect()
+}
+
+/// The trace event's attr, with the flags by which any of `events` asks for more to be described.
+pub fn describing<'e>(mut events: impl Iterator<Item = &'e EventDesc>) -> Attr {
+    let mut first = events.next().map(|event| event.attr).unwrap_or_default();
+    let wishes = AttrFlags::MMAP_DATA | AttrFlags::NAMESPACES;
+    events.for_each(|event| first.flags |= event.attr.flags & wishes);
+    first
+}
+
+/// Describes a thread's namespaces, if the records' event asks for them.
+pub fn describe_namespaces(records: &mut Sideband, pid: u32, tid: u32) {
+    if records.attr.flags.contains(AttrFlags::NAMESPACES) {
+        let links = ["net", "uts", "ipc", "pid", "user", "mnt", "cgroup"].map(|name| {
+            let link = fs::metadata(format!("/proc/{tid}/ns/{name}"));
+            link.map_or([0; 2], |link| [link.dev(), link.ino()])
+        });
+        let body = [zerocopy::transmute!([pid, tid]), links.len() as u64];
+        records.record(kind::NAMESPACES, 0, body.as_bytes(), links.as_bytes());
+    }
+}
+
+/// The processes that run as `uid`, and let that user trace them.
+pub fn processes_of(uid: u32) -> Vec<i32> {
+    let mut all = processes();
+    all.retain(|pid| fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == uid));
+    all
 }
 
 /// One line of a maps file, if it is executable.
@@ -102,7 +141,7 @@ pub fn describe_process(records: &mut Sideband, pid: i32) {
     };
     let threads = threads(pid);
     // A main thread that has exited shows no mappings, though its process runs on.
-    let mut mappings = threads.iter().map(|&tid| executable_mappings(tid));
+    let mut mappings = threads.iter().map(|&tid| mappings_for(records.attr, tid));
     let mappings = mappings
         .find(|mappings| !mappings.is_empty())
         .unwrap_or_default();
@@ -117,6 +156,7 @@ pub fn describe_process(records: &mut Sideband, pid: i32) {
             time: 0,
         });
         records.comm(pid, tid, &name(tid as i32).unwrap_or_default(), false);
+        describe_namespaces(records, pid, tid);
     }
     for (mapping, path) in mappings {
         records.user_mapping(

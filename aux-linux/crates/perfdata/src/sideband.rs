@@ -10,6 +10,8 @@ pub const MISC_KERNEL: u16 = 1;
 pub const MISC_USER: u16 = 2;
 /// On COMM: the name came from an exec. On FORK: do not copy the parent's mappings.
 pub const MISC_EXEC: u16 = 1 << 13;
+/// On MMAP2: it is not of code.
+pub const MISC_DATA: u16 = 1 << 13;
 
 /// Whose record it is, and when. The default, all zeros, is for what was so before the recording began.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,7 +71,9 @@ impl Sideband<'_> {
     }
 
     pub fn user_mapping(&mut self, mapping: &Mmap2, path: &[u8]) {
-        self.record(kind::MMAP2, MISC_USER, mapping.as_bytes(), &padded(path));
+        let is_data = mapping.prot & libc::PROT_EXEC as u32 == 0;
+        let misc = MISC_USER | if is_data { MISC_DATA } else { 0 };
+        self.record(kind::MMAP2, misc, mapping.as_bytes(), &padded(path));
     }
 
     pub fn kernel_mapping(&mut self, addr: u64, len: u64, pgoff: u64, name: &[u8]) {

@@ -71,6 +71,11 @@ pub trait Sink: RecordSink {
         false
     }
 
+    /// Whether it can take samples, and still have all of its room for trace.
+    fn has_room_for_samples(&mut self) -> bool {
+        true
+    }
+
     /// Whether it has reached a size limit, and will never take more.
     fn is_closed(&self) -> bool {
         false

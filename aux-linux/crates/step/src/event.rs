@@ -1,11 +1,12 @@
 //! How the recording describes itself: as Intel PT from a PMU named `step`.
 
-use aux_base::event::EventSpec;
-use aux_base::{Error, Result};
+use aux_base::event::{EventSpec, Form};
+use aux_base::{Error, EventOptions, Level, Result};
 use aux_core::{Attr, AttrFlags, SampleType, TimeConv};
 use rustix::time::{ClockId, clock_gettime};
 
-use aux_perfdata::description::Description;
+use aux_host::Sysfs;
+use aux_perfdata::description::{Description, Extras};
 use aux_perfdata::encode::EventDesc;
 use aux_perfdata::header::{Circumstances, IntelPt, TraceHeader};
 use aux_perfdata::layout::STEP_PMU_TYPE;
@@ -23,7 +24,14 @@ const BRANCH: u64 = 1 << 13;
 /// Passes if `step//` has all that `spec` asks for.
 pub fn check_event(spec: &EventSpec) -> Result<()> {
     let sink = spec.sink.as_ref().map(|sink| format!("@{sink}"));
-    if let Some(term) = spec.terms.first().map(|(term, _)| term.clone()).or(sink) {
+    let worded = spec.words.first().map(|(term, _)| term.clone());
+    if let Some(term) = spec
+        .terms
+        .first()
+        .map(|(term, _)| term.clone())
+        .or(worded)
+        .or(sink)
+    {
         return Err(Error::usage(format!(
             "step// has no terms; remove {term:?}"
         )));
@@ -31,12 +39,27 @@ pub fn check_event(spec: &EventSpec) -> Result<()> {
     let mut attr = Attr::default();
     spec.apply_modifiers(&mut attr);
     let beyond_user = !(attr.flags).contains(AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV);
-    if (spec.names_levels() && beyond_user) || attr.flags.intersects(AttrFlags::EXCLUDE_HOST) {
+    let of_user = AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_GUEST;
+    if (spec.names_levels() && beyond_user)
+        || !of_user.contains(attr.flags)
+        || spec.form != Form::Named
+    {
         return Err(Error::usage(
             "step// sees only user space, so its only modifier is u",
         ));
     }
     Ok(())
+}
+
+/// Passes if `options` ask for nothing but what the records have anyway.
+pub fn check_options(options: &EventOptions) -> Result<()> {
+    let mut rest = options.clone();
+    (rest.fields, rest.no_bpf, rest.mapping_ids) = (rest.fields - attr().sample_type, false, None);
+    rest.switches.take_if(|on| *on);
+    rest.only.take_if(|level| *level == Level::User);
+    (rest == EventOptions::default()).then_some(()).ok_or_else(|| {
+        Error::usage("step// records user space, with times, CPUs and switches, and takes no other choice of what perf's events record")
+    })
 }
 
 pub fn attr() -> Attr {
@@ -69,6 +92,8 @@ pub(super) fn description(
         cpu_wide_switches: Some(false),
         ..circumstances
     });
+    let mut extras = Extras::default();
+    aux_host::describe_machine(&Sysfs::root(), &Sysfs::proc(), &[0], &mut extras.features);
     Description {
         events: vec![EventDesc {
             attr,
@@ -81,6 +106,7 @@ pub(super) fn description(
         cpuid: None,
         time,
         promises_flow: false,
+        extras,
     }
 }
 

@@ -30,7 +30,7 @@ mod tape;
 mod tether;
 mod tracee;
 
-pub use event::{attr, check_event, chunk_reference};
+pub use event::{attr, check_event, check_options, chunk_reference};
 pub use filter::Filters;
 pub use remote::{Attachment, Remote, Take};
 pub use session::{Keep, Plan, Session};

@@ -71,7 +71,7 @@ impl Catalog {
         }
     }
 
-    /// Whether the output has trace, and more of it than PT's packets for each start.
+    /// Whether the output has samples, or more trace than PT's packets for each start.
     pub fn has_trace(&self) -> bool {
         self.has_trace
     }
@@ -136,6 +136,7 @@ impl Catalog {
                 self.flow.start_chunk();
                 self.chunk = Some((self.offset - self.record.len() as u64, chunk));
             }
+            kernel::SAMPLE => self.has_trace |= !self.discarding,
             kernel::MMAP2 => self.binaries.as_ref()?.notice(&self.record),
             kernel::AUX_OUTPUT_HW_ID => {
                 let record = Records::new([&self.record, &[]]).next()?.ok()?;

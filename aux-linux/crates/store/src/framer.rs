@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 
 use aux_base::{Reason, Snapshot};
-use aux_core::record::Header;
+use aux_core::record::{Header, Records, kind as kernel};
 use aux_core::{Attr, AuxFlags, Position};
 use aux_perfdata::index::Index;
 use aux_perfdata::label;
@@ -15,6 +15,8 @@ use aux_perfdata::sink::{Queue, RecordSink, Sink};
 use zerocopy::IntoBytes;
 
 use crate::Store;
+#[cfg(feature = "compress")]
+use crate::packer::Packer;
 use crate::staging::FillingEnd;
 
 /// What a size limit keeps for the marks that follow the last trace.
@@ -22,7 +24,7 @@ pub(super) const LAST_MARKS_ROOM: u64 = 8 * MARK_BYTES as u64;
 /// The most trace that is taken at once, so that a ring gets its room back as we copy.
 const PIECE: usize = 64 << 10;
 const ZEROS: [u8; 256] = [0; 256];
-const ROUND: Header = Header {
+pub(super) const ROUND: Header = Header {
     kind: kind::FINISHED_ROUND,
     misc: 0,
     size: size_of::<Header>() as u16,
@@ -49,6 +51,10 @@ pub(super) struct Framer {
     sideband: Vec<u8>,
     /// The most of them that the kernel's may bring it to. A mark is never turned away.
     sideband_limit: usize,
+    /// What staging has beyond the trace's own room.
+    pub sample_room: usize,
+    #[cfg(feature = "compress")]
+    pub packer: Option<Packer>,
     /// Marks that came once the size limit was reached.
     last_marks: Vec<u8>,
     /// That of the trace event.
@@ -82,6 +88,9 @@ impl Framer {
             chunk: None,
             sideband,
             sideband_limit: sideband_bytes,
+            sample_room: 0,
+            #[cfg(feature = "compress")]
+            packer: None,
             last_marks: Vec::new(),
             attr,
             clock,
@@ -150,8 +159,15 @@ impl Framer {
     fn allowance(&self) -> u64 {
         let overhead = Index::len_for(self.chunks + 1) + 2 * size_of::<Auxtrace>() as u64;
         let owed = self.chunk.as_ref().map_or(0, |chunk| chunk.owed as u64);
-        let used = self.staging.offset() + owed + overhead;
+        let used = self.staging.offset() + owed + overhead + self.being_packed() as u64;
         self.cap.map_or(u64::MAX, |cap| cap.saturating_sub(used))
+    }
+
+    fn being_packed(&self) -> usize {
+        #[cfg(feature = "compress")]
+        return self.packer.as_ref().map_or(0, Packer::backlog);
+        #[cfg(not(feature = "compress"))]
+        0
     }
 
     fn within_cap(&mut self, len: usize) -> usize {
@@ -191,20 +207,41 @@ impl Framer {
             let fitting = whole_records(&self.sideband, self.allowance() as usize);
             self.sideband.truncate(fitting);
         }
-        while !self.sideband.is_empty() {
-            let len = match self.sideband.len() {
-                len if len <= self.sideband_limit => len,
-                _ => whole_records(&self.sideband, self.sideband_limit),
-            };
-            if !self.staging.has_room(len) {
-                return false;
+        let (staging, limit) = (&mut self.staging, self.sideband_limit);
+        let mut pass_on = |records: &[u8]| {
+            #[cfg(feature = "compress")]
+            if let Some(packer) = &mut self.packer {
+                let has_room =
+                    take_in_pieces(packer.ready(), limit, &mut |it| staging.push_whole(it));
+                return has_room.then(|| packer.push(records)).is_some();
             }
-            self.staging.push(&self.sideband[..len]);
-            #[cfg(feature = "flight")]
-            (self.tap.iter_mut()).for_each(|tap| tap.extend(&self.sideband[..len]));
-            self.sideband.drain(..len);
+            staging.push_whole(records)
+        };
+        pass_on(&[])
+            && take_in_pieces(&mut self.sideband, limit, &mut |records| {
+                let is_taken = pass_on(records);
+                #[cfg(feature = "flight")]
+                (self.tap.iter_mut().filter(|_| is_taken)).for_each(|tap| tap.extend(records));
+                is_taken
+            })
+    }
+
+    /// Waits until every record has been staged.
+    fn flush(&mut self) {
+        self.end_chunk_waiting();
+        #[cfg(feature = "compress")]
+        if let Some(packer) = &mut self.packer {
+            packer.complete();
+            self.end_chunk_waiting();
         }
-        true
+    }
+
+    fn end_round(&mut self) {
+        #[cfg(feature = "compress")]
+        if let Some(packer) = &mut self.packer {
+            return packer.end_round();
+        }
+        self.staging.push(ROUND.as_bytes());
     }
 
     fn abandon_chunk(&mut self) {
@@ -234,7 +271,7 @@ impl Framer {
         let fitting = whole_records(&self.last_marks, LAST_MARKS_ROOM as usize);
         self.sideband.extend(&self.last_marks[..fitting]);
         self.cap = None;
-        self.end_chunk_waiting();
+        self.flush();
         self.staging.close();
         capped
     }
@@ -249,6 +286,11 @@ impl Framer {
 
 impl RecordSink for Store {
     fn record(&mut self, record: [&[u8]; 2]) -> Option<&mut [u8]> {
+        if let Some(programs) = &self.description.extras.programs
+            && record[0].starts_with(kernel::BPF_EVENT.as_bytes())
+        {
+            programs.notice(&record.concat());
+        }
         let framer = &mut self.framer;
         let fits =
             framer.sideband.len() + record[0].len() + record[1].len() <= framer.sideband_limit;
@@ -294,6 +336,11 @@ impl Sink for Store {
 
     fn label(&mut self, snapshot: &Snapshot, trailer: Trailer) {
         (self.framer).label(label::OF_SNAPSHOT, snapshot, trailer);
+        // The next snapshot's trace must not overtake it.
+        #[cfg(feature = "compress")]
+        if self.framer.packer.is_some() {
+            self.framer.flush();
+        }
         if !matches!(snapshot.reason, Reason::Request | Reason::End) {
             (self.seeker.iter()).for_each(|seeker| seeker.binaries.keep_in_cache());
         }
@@ -317,16 +364,21 @@ impl Sink for Store {
 
     fn foresee(&mut self, records: &[u8]) {
         (self.seeker.iter()).for_each(|seeker| seeker.binaries.notice_all(records));
+        if let Some(programs) = &self.description.extras.programs {
+            let all = Records::new([records, &[]]).map_while(Result::ok);
+            let of_programs = all.filter(|record| record.header().kind == kernel::BPF_EVENT);
+            of_programs.for_each(|record| programs.notice(record.slices()[0]));
+        }
     }
 
     fn checkpoint(&mut self) {
         let framer = &mut self.framer;
         if framer.end_chunk()
-            && framer.staging.offset() != framer.checkpointed
+            && (framer.staging.offset() != framer.checkpointed || framer.being_packed() > 0)
             && framer.staging.has_room(2 * size_of::<Header>())
         {
             if framer.allowance() > 0 {
-                framer.staging.push(ROUND.as_bytes());
+                framer.end_round();
             }
             framer.staging.checkpoint();
             framer.checkpointed = framer.staging.offset();
@@ -343,6 +395,11 @@ impl Sink for Store {
 
     fn is_half_full(&mut self) -> bool {
         self.framer.staging.is_half_full()
+    }
+
+    fn has_room_for_samples(&mut self) -> bool {
+        let framer = &self.framer;
+        framer.staging.staged() + framer.sideband.len() + framer.being_packed() < framer.sample_room
     }
 
     fn is_closed(&self) -> bool {
@@ -362,9 +419,28 @@ fn write_mark(out: &mut Vec<u8>, mark: Mark, attr: &Attr, trailer: Trailer) {
     mark.write(&mut Sideband { out, attr, trailer });
 }
 
+/// Offers whole `records`, up to `limit` bytes at a time, and removes those that are taken. True if all are.
+fn take_in_pieces(
+    records: &mut Vec<u8>,
+    limit: usize,
+    take: &mut dyn FnMut(&[u8]) -> bool,
+) -> bool {
+    while !records.is_empty() {
+        let len = match records.len() {
+            len if len <= limit => len,
+            _ => whole_records(records, limit),
+        };
+        if !take(&records[..len]) {
+            return false;
+        }
+        records.drain(..len);
+    }
+    true
+}
+
 /// The length of the records that lie wholly within the first `limit` bytes.
 fn whole_records(records: &[u8], limit: usize) -> usize {
-    let within = aux_core::record::Records::new([&records[..limit.min(records.len())], &[]]);
+    let within = Records::new([&records[..limit.min(records.len())], &[]]);
     within
         .map_while(Result::ok)
         .map(|record| usize::from(record.header().size))

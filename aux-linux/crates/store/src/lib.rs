@@ -10,6 +10,8 @@ mod catalog;
 mod flow;
 mod framer;
 pub mod output;
+#[cfg(feature = "compress")]
+mod packer;
 mod route;
 #[cfg(feature = "flight")]
 mod series;
@@ -24,13 +26,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use aux_base::mention::MAX_SIZE;
-use aux_base::{Bytes, Context, Error, Result};
+use aux_base::mention::{BUNDLE, KERNEL_IMAGE, MAX_SIZE, OUTPUT};
+use aux_base::{Bytes, Context, Error, Result, counted};
 use aux_core::{AttrFlags, Gap, GapKind, Position};
-use aux_perfdata::description::Description;
-use aux_perfdata::encode::file_start;
+use aux_perfdata::description::{Description, Programs};
+use aux_perfdata::encode::{EventDesc, file_start};
 use aux_perfdata::index::Index;
-use aux_perfdata::layout::Auxtrace;
+use aux_perfdata::layout::{Auxtrace, feature};
 use aux_perfdata::privacy::create_private_folder;
 
 pub use self::binaries::Mapping;
@@ -58,6 +60,7 @@ pub struct Store {
     /// `None` if build ids are not wanted. The files of a series share one.
     seeker: Option<Arc<Seeker>>,
     _stream: Option<Stream>,
+    image_folder: Option<PathBuf>,
     settings: Settings,
     description: Description,
 }
@@ -99,10 +102,14 @@ impl Store {
     /// of the trace's own timestamps: perf takes their top bits from it.
     pub fn create(
         settings: Settings,
-        description: Description,
+        #[cfg_attr(not(feature = "compress"), expect(unused_mut))] mut description: Description,
         clock: fn() -> u64,
         gives_up: GivesUp,
     ) -> Result<Self> {
+        #[cfg(feature = "compress")]
+        if let Some(level) = settings.compression {
+            (description.extras.features).add(feature::COMPRESSED, packer::feature(level));
+        }
         let seeker = (settings.build_ids).then(|| Arc::new(Seeker::start(&settings)));
         Self::open(settings, description, clock, gives_up, seeker, None)
     }
@@ -119,7 +126,7 @@ impl Store {
         let staging_bytes = settings.checked_staging()?;
         // At least the largest record.
         let sideband_bytes = (staging_bytes / 8).max(64 << 10);
-        let (header, file_start) = file_start(&description.events);
+        let (header, file_start) = file_start(&description.events, description.formats());
         let (pipe_start, opening) = (description.pipe_start(), description.opening_records());
         let fixed_features = writer::fixed_features(&description);
         let least = (file_start.len().max(pipe_start.len()) + opening.len()) as u64
@@ -131,10 +138,10 @@ impl Store {
                 "{MAX_SIZE} {max} leaves no room for trace; give at least {least}"
             )));
         }
-        let blocks = staging::reserve(staging_bytes - sideband_bytes).context(format_args!(
-            "reserve {} of staging",
-            Bytes(settings.staging_bytes)
-        ))?;
+        let sample_room = usize::from(description.extras.has_samples) * (staging_bytes / 2);
+        let blocks = staging::reserve(staging_bytes - sideband_bytes + sample_room).context(
+            format_args!("reserve {} of staging", Bytes(settings.staging_bytes)),
+        )?;
         if let Some(bundle) = &settings.bundle {
             let made = create_private_folder(&bundle.join(".build-id"));
             made.map_err(|cause| {
@@ -149,12 +156,17 @@ impl Store {
             .transpose()?
             .flatten();
         let (output, file, start) = match &stream {
+            Some(_) if settings.kernel_image => {
+                return Err(Error::usage(format!(
+                    "{KERNEL_IMAGE} makes a folder, so {OUTPUT} cannot be a stream; {BUNDLE} saves the image apart"
+                )));
+            }
             Some(stream) => (None, stream.file.try_clone(), pipe_start),
             None => {
-                let create = if is_first {
-                    Output::create
-                } else {
-                    Output::beside
+                let create = match (settings.kernel_image, is_first) {
+                    (true, _) => Output::create_folder,
+                    (_, true) => Output::create,
+                    _ => Output::beside,
                 };
                 let output = create(&settings.output)?;
                 let file = output.file();
@@ -175,12 +187,15 @@ impl Store {
 
         let binaries = seeker.as_ref().map(|seeker| seeker.binaries.clone());
         let index = output.as_ref().map(|output| Index::new(output.folder()));
+        let draft_folder = output.as_ref().and_then(Output::draft_folder);
+        let image_folder = draft_folder.map(|folder| folder.join(output::folder::IMAGE));
         let writer = Writer {
             storage,
             catalog: Catalog::new(&description, start.len() as u64, index, binaries),
             header: output.as_ref().map(|_| header),
             output,
             fixed_features,
+            programs: description.extras.programs.clone(),
             sync: settings.sync,
             is_name_free: is_name_free.unwrap_or_else(|| Arc::new(AtomicBool::new(true))),
             failure: None,
@@ -199,20 +214,41 @@ impl Store {
         filling.writer.0 = writer.thread();
         let cap =
             (settings.max_bytes).map(|max| max - fixed_features - BUILD_ID_ROOM - LAST_MARKS_ROOM);
+        let attr = description.events[0].attr;
+        let mut framer = Framer::new(filling, sideband_bytes, attr, clock, cap);
+        framer.sample_room = sample_room;
+        #[cfg(feature = "compress")]
+        if let Some(level) = settings.compression {
+            // Its first mark must precede all trace.
+            framer.end_chunk_waiting();
+            let packer = packer::Packer::start(level, &description);
+            framer.packer = Some(packer.context("start the compressor")?);
+        }
         Ok(Self {
-            framer: Framer::new(
-                filling,
-                sideband_bytes,
-                description.events[0].attr,
-                clock,
-                cap,
-            ),
+            framer,
+            image_folder,
             writer,
             seeker,
             _stream: stream,
             settings,
             description,
         })
+    }
+
+    /// Where an image of the kernel belongs, if that is traced. Ask before any trace is written.
+    pub fn image_folders(&self) -> Vec<PathBuf> {
+        let bundle = self
+            .settings
+            .bundle
+            .as_deref()
+            .filter(|_| self.traces_kernel());
+        let in_bundle = bundle.and_then(binaries::image_folder);
+        self.image_folder.iter().cloned().chain(in_bundle).collect()
+    }
+
+    fn traces_kernel(&self) -> bool {
+        let sees_it = |event: &EventDesc| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL);
+        self.description.events.iter().any(sees_it)
     }
 
     /// How much of staging awaits the writer.
@@ -223,22 +259,42 @@ impl Store {
     /// Completes the output. If the source ended in a `failure` before any trace was stored, that
     /// is the result, and nothing is displaced. A later one is in [`Stored::failure`].
     pub fn finish(mut self, failure: Option<Error>) -> Result<Stored> {
+        let kernel = self.traces_kernel();
         let size_limit_reached = self.framer.close();
         let mut writer = self.writer.join();
         let failure = match failure {
-            Some(error) if writer.catalog.chunks == 0 => return Err(error),
+            Some(error) if writer.catalog.chunks == 0 && !writer.catalog.has_trace() => {
+                return Err(error);
+            }
             failure => failure,
         };
         let (settings, catalog) = (&self.settings, &writer.catalog);
         self.description.header.set_trace_ids(&catalog.hardware_ids);
-        let kernel = !(self.description.events[0].attr.flags).contains(AttrFlags::EXCLUDE_KERNEL);
         let used = catalog.boundary + writer.fixed_features + Index::len_for(catalog.chunks);
         let room = (settings.max_bytes).map_or(u64::MAX, |max| max.saturating_sub(used));
         let (build_ids, mut notes) = (self.seeker).map_or_else(Default::default, |seeker| {
             seeker.binaries.listing(kernel, room)
         });
+        let (mut programs, missed) = (writer.programs.as_deref())
+            .map(Programs::feature)
+            .unwrap_or_default();
+        if (programs.len() + build_ids.len()) as u64 > room {
+            programs.clear();
+            notes.push(format!(
+                "{MAX_SIZE} left no room for the code of BPF programs, so perf cannot decode it"
+            ));
+        } else if missed > 0 {
+            let missed = counted(missed, "BPF program");
+            notes.push(format!(
+                "the file lacks the code of {missed}, gone or out of reach before we could read it"
+            ));
+        }
 
-        let finished = writer.finish(&self.description, build_ids);
+        let late = [
+            (feature::BUILD_ID, build_ids),
+            (feature::BPF_PROG_INFO, programs),
+        ];
+        let finished = writer.finish(&self.description, late);
         let (catalog, is_file) = (&writer.catalog, writer.output.is_some());
         let (kept, unkept) = match writer.output {
             Some(output) if catalog.has_trace() => output

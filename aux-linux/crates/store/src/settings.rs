@@ -24,6 +24,11 @@ pub struct Settings {
     pub keep_if_empty: bool,
     /// Where a snapshot that nobody asked for keeps its binaries, if there is no bundle.
     pub cache: Option<PathBuf>,
+    /// Whether the output is a folder, with room for an image of the kernel.
+    pub kernel_image: bool,
+    /// zstd's level for the records.
+    #[cfg(feature = "compress")]
+    pub compression: Option<i32>,
     /// These three are for a `Series`.
     pub switch: Option<Switch>,
     pub most_files: Option<u32>,
@@ -43,6 +48,9 @@ impl Default for Settings {
             bundle: None,
             keep_if_empty: true,
             cache: None,
+            kernel_image: false,
+            #[cfg(feature = "compress")]
+            compression: None,
             switch: None,
             most_files: None,
             stamped: false,
@@ -51,6 +59,17 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn check_compression(&self) -> Result<()> {
+        #[cfg(feature = "compress")]
+        if let Some(level) = self.compression.filter(|level| !(1..=22).contains(level)) {
+            let setting = aux_base::mention::COMPRESSION;
+            return Err(Error::usage(format!(
+                "{setting} is a level from 1 to 22, not {level}"
+            )));
+        }
+        Ok(())
+    }
+
     /// The size of staging, if it is within our limits.
     pub fn checked_staging(&self) -> Result<usize> {
         let most = (u64::from(u32::MAX) + 1).min(isize::MAX as u64 / 2 + 1);

@@ -154,7 +154,17 @@ impl FillingEnd {
 
     pub fn staged_percent(&self) -> u8 {
         let all = self.filled.buffer().capacity() * self.block_size;
-        (self.link.staged.load(Relaxed) / (all / 100)) as u8
+        (self.staged() / (all / 100)) as u8
+    }
+
+    /// How much awaits the writer.
+    pub fn staged(&self) -> usize {
+        self.link.staged.load(Relaxed)
+    }
+
+    /// Takes all of `bytes`, or none.
+    pub fn push_whole(&mut self, bytes: &[u8]) -> bool {
+        bytes.is_empty() || self.has_room(bytes.len()) && self.push(bytes) == bytes.len()
     }
 
     /// Whether more than half the pool awaits the writer.

@@ -14,10 +14,10 @@ use super::output::Output;
 use super::staging::{Block, EmptyingEnd};
 use super::storage::{BATCH, Storage};
 use super::thread::Helper;
-use aux_perfdata::description::Description;
+use aux_perfdata::description::{Description, Programs};
 use aux_perfdata::encode::write_features;
 use aux_perfdata::index::Index;
-use aux_perfdata::layout::{FileHeader, Section, feature};
+use aux_perfdata::layout::{FileHeader, Section};
 
 pub(super) struct Writer {
     pub storage: Storage,
@@ -27,6 +27,7 @@ pub(super) struct Writer {
     pub header: Option<FileHeader>,
     /// The features' size without the index and the build ids.
     pub fixed_features: u64,
+    pub programs: Option<Arc<dyn Programs>>,
     pub sync: bool,
     /// False while the file before this one in a series has the name.
     pub is_name_free: Arc<AtomicBool>,
@@ -35,11 +36,11 @@ pub(super) struct Writer {
     pub deleter: Option<Helper<()>>,
 }
 
-/// The size of the features that `description` makes, without the index and the build ids.
+/// The size of the features that `description` makes, without the index, the build ids and the BPF programs.
 pub(super) fn fixed_features(description: &Description) -> u64 {
-    let features = description.features();
+    let features = description.features().0;
     let bodies: usize = features.iter().map(|(_, body)| body.len()).sum();
-    (bodies + (features.len() + 2) * size_of::<Section>()) as u64
+    (bodies + (features.len() + 3) * size_of::<Section>()) as u64
 }
 
 impl Writer {
@@ -120,7 +121,8 @@ impl Writer {
             .binaries
             .as_deref()
             .map_or(0, Binaries::feature_bytes);
-        self.fixed_features + Index::len_for(catalog.chunks) + build_ids
+        let programs = self.programs.as_deref().map_or(0, Programs::feature_bytes);
+        self.fixed_features + Index::len_for(catalog.chunks) + build_ids + programs
     }
 
     /// Has the header say that the data ends at `end`. With `sync`, all that it describes is on the disk first.
@@ -139,7 +141,11 @@ impl Writer {
 
     /// Completes a file with its features and index, and returns its size. Should that
     /// fail, the header describes the data alone, which perf decodes but for CoreSight.
-    pub fn finish(&mut self, description: &Description, build_ids: Vec<u8>) -> io::Result<u64> {
+    pub fn finish(
+        &mut self,
+        description: &Description,
+        late: [(u8, Vec<u8>); 2],
+    ) -> io::Result<u64> {
         let (Some(mut header), Some(index)) = (self.header, self.catalog.index.take()) else {
             return Ok(self.storage.offset);
         };
@@ -151,14 +157,14 @@ impl Writer {
         }
 
         let mut features = description.features();
-        if !build_ids.is_empty() {
-            features.insert(0, (feature::BUILD_ID, build_ids));
+        for (bit, body) in late.into_iter().filter(|(_, body)| !body.is_empty()) {
+            features.add(bit, body);
         }
         header.data.size = end - header.data.offset;
         let mut file = self.storage.plain_file();
-        let size = file
-            .seek(SeekFrom::Start(end))
-            .and_then(|_| write_features(&mut BufWriter::new(file), &mut header, &features, index));
+        let size = file.seek(SeekFrom::Start(end)).and_then(|_| {
+            write_features(&mut BufWriter::new(file), &mut header, &features.0, index)
+        });
         // This also gives back the room that was reserved and not used.
         self.storage
             .plain_file()

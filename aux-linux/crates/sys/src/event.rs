@@ -20,7 +20,10 @@ const SET_FILTER: Opcode = opcode::write::<usize>(b'$', 6);
 const ID: Opcode = opcode::read::<usize>(b'$', 7);
 const MODIFY_ATTRIBUTES: Opcode = opcode::write::<usize>(b'$', 11);
 
+const FLAG_PID_CGROUP: libc::c_ulong = 1 << 2;
 const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
+/// The bit of `read_format` that puts one more word after the value.
+pub const FORMAT_TIME_ENABLED: u64 = 1;
 
 /// Whom an event's wakeups signal.
 #[derive(Clone, Copy)]
@@ -38,27 +41,49 @@ pub struct Counts {
     pub lost_records: Option<u64>,
 }
 
-pub struct Event(OwnedFd);
+pub struct Event {
+    fd: OwnedFd,
+    reads_time_enabled: bool,
+}
 
 impl Event {
     /// Opens `attr` for a task on any CPU, for a task on one CPU, or for all tasks on one CPU.
     /// `attr` stops asking for what this kernel turns out to be too old for.
     pub fn open(attr: &mut Attr, tid: Option<i32>, cpu: Option<u32>) -> Result<Self> {
-        let (tid, cpu) = (tid.unwrap_or(-1), cpu.map_or(-1, u32::cast_signed));
+        Self::open_within(attr, tid, cpu, None, None)
+    }
+
+    /// The same, in the group of `leader`, and on a CPU only for the tasks of `cgroup`.
+    pub fn open_within(
+        attr: &mut Attr,
+        tid: Option<i32>,
+        cpu: Option<u32>,
+        leader: Option<&Self>,
+        cgroup: Option<BorrowedFd>,
+    ) -> Result<Self> {
+        let (whom, flags) = match cgroup {
+            Some(folder) => (folder.as_raw_fd(), FLAG_FD_CLOEXEC | FLAG_PID_CGROUP),
+            None => (tid.unwrap_or(-1), FLAG_FD_CLOEXEC),
+        };
+        let cpu = cpu.map_or(-1, u32::cast_signed);
+        let leader = leader.map_or(-1, |leader| leader.fd.as_raw_fd());
         let open = |mut attr: Attr| {
             // SAFETY: the kernel reads `attr.size` bytes, and at most writes that field back.
             let fd = checked(unsafe {
                 libc::syscall(
                     libc::SYS_perf_event_open,
                     &raw mut attr,
-                    tid,
+                    whom,
                     cpu,
-                    -1,
-                    FLAG_FD_CLOEXEC,
+                    leader,
+                    flags,
                 )
             })?;
-            // SAFETY: the call returned a new descriptor that nothing else owns.
-            Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+            Ok(Self {
+                // SAFETY: the call returned a new descriptor that nothing else owns.
+                fd: unsafe { OwnedFd::from_raw_fd(fd as i32) },
+                reads_time_enabled: attr.read_format & FORMAT_TIME_ENABLED != 0,
+            })
         };
         let mut asked = *attr;
         loop {
@@ -71,7 +96,10 @@ impl Event {
 
     /// An error unless `fd` is a perf event's.
     pub fn adopt(fd: OwnedFd) -> Result<Self> {
-        let event = Self(fd);
+        let event = Self {
+            fd,
+            reads_time_enabled: false,
+        };
         event.id().map(|_| event)
     }
 
@@ -97,7 +125,7 @@ impl Event {
 
     /// Sends this event's output to the rings that `owner` has mapped.
     pub fn set_output(&self, owner: &Self) -> Result<()> {
-        let fd = owner.0.as_raw_fd() as usize;
+        let fd = owner.fd.as_raw_fd() as usize;
         // SAFETY: this request takes a descriptor by value.
         unsafe { ioctl(self, IntegerSetter::<SET_OUTPUT>::new_usize(fd)) }
     }
@@ -123,19 +151,18 @@ impl Event {
     }
 
     pub fn counts(&self) -> Counts {
-        let mut words = [0_u64; 4];
+        let (mut words, extra) = ([0_u64; 5], usize::from(self.reads_time_enabled));
         let read = rustix::io::read(self, words.as_mut_bytes());
-        let [value, running_nanos, _id, lost] = words;
         Counts {
-            value,
-            running_nanos,
-            lost_records: Some(lost).filter(|_| read == Ok(size_of_val(&words))),
+            value: words[0],
+            running_nanos: words[1 + extra],
+            lost_records: Some(words[3 + extra]).filter(|_| read == Ok(8 * (4 + extra))),
         }
     }
 
     /// Has the kernel send `signal` to `owner` at each of this event's wakeups.
     pub fn signal_on_wakeup(&self, owner: Owner, signal: i32) -> Result<()> {
-        let fd = self.0.as_raw_fd();
+        let fd = self.fd.as_raw_fd();
         let kind_and_id = match owner {
             Owner::Thread(tid) => [F_OWNER_TID.cast_signed(), tid],
             Owner::Process(pid) => [F_OWNER_PID.cast_signed(), pid],
@@ -161,6 +188,6 @@ impl Event {
 
 impl AsFd for Event {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }

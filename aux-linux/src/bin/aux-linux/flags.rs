@@ -34,6 +34,16 @@ pub(super) fn worded(notice: &Notice) -> String {
         Setting::SwitchOutput => "--switch-output",
         Setting::SwitchMaxFiles => "--switch-max-files",
         Setting::TimestampFilename => "--timestamp-filename",
+        Setting::KernelImage => "--kcore",
+        Setting::Compression => "-z",
+        Setting::User => "-u",
+        Setting::Switches => "--no-switch-events",
+        Setting::Clock => "-k",
+        Setting::Frequency => "-F",
+        Setting::CallGraph => "--call-graph",
+        Setting::Branches => "-j",
+        Setting::AuxSample => "--aux-sample",
+        Setting::Cgroups => "-G",
         other => other.name(),
     })
 }

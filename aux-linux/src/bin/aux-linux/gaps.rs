@@ -77,6 +77,16 @@ pub(super) fn describe(kind: GapKind, count: u64, amount: u64) -> String {
             "short history",
             "the oldest trace of a snapshot may lack its names and mappings",
         ),
+        GapKind::LostSamples => (
+            "sample overflow",
+            &match amount {
+                0 => "a snapshot lacks the samples of its oldest trace".into(),
+                _ => format!(
+                    "{} lost beside the trace, which has no hole for it",
+                    counted(amount, "sample")
+                ),
+            },
+        ),
         _ => (kind.name(), "trace may be missing"),
     };
     format!("{}: {meaning}", counted(count, noun))

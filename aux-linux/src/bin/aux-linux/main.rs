@@ -18,7 +18,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::output::say;
 use aux_linux::ErrorKind;
@@ -59,7 +59,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    record::attach_snapshot_value(&mut arguments, a_flag_may_follow);
+    record::attach_optional_values(&mut arguments, a_flag_may_follow);
     let outcome = match parse(&arguments) {
         Command::Record(args) => record::run(&args),
         #[cfg(feature = "show")]
@@ -82,24 +82,27 @@ fn main() -> ExitCode {
     }))
 }
 
+fn try_parse(arguments: &[OsString]) -> Result<Command, clap::Error> {
+    let matches = Cli::command().try_get_matches_from(arguments)?;
+    let mut command = Cli::from_arg_matches(&matches)?.command;
+    if let (Command::Record(args), Some((_, matches))) = (&mut command, matches.subcommand()) {
+        args.place_filters(matches);
+    }
+    Ok(command)
+}
+
 /// Exits if the arguments are wrong, or ask for help.
 fn parse(arguments: &[OsString]) -> Command {
-    let mut error = match Cli::try_parse_from(arguments) {
-        Ok(cli) => return cli.command,
+    let mut error = match try_parse(arguments) {
+        Ok(command) => return command,
         Err(error) => error,
     };
     if error.kind() == clap::error::ErrorKind::UnknownArgument
         && arguments.get(1).is_some_and(|command| command == "record")
     {
         // clap's own tip would make the flag a command to run.
-        let tip = match cfg!(feature = "flight") {
-            true => {
-                "not every flag of perf is supported; `aux-linux record --help` lists those that are"
-            }
-            false => {
-                "not every flag of perf is supported, and triggers and rotation need the cargo feature `flight`"
-            }
-        };
+        let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+        let tip = record::advice_for(&flag.unwrap_or_default());
         error.insert(
             ContextKind::Suggested,
             ContextValue::StyledStrs(vec![tip.into()]),
@@ -110,7 +113,6 @@ fn parse(arguments: &[OsString]) -> Command {
 
 /// Whether the word after `before` is read as a flag of `record`, and not as part of the command.
 fn a_flag_may_follow(before: &[OsString]) -> bool {
-    let parsed = Cli::try_parse_from(before).map(|cli| cli.command);
-    matches!(parsed, Ok(Command::Record(args)) if !args.has_command())
+    matches!(try_parse(before), Ok(Command::Record(args)) if !args.has_command())
         && before.last().is_some_and(|last| last != "--")
 }

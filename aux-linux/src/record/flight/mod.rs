@@ -30,6 +30,10 @@ pub(super) fn refuse_conflicts(recorder: &Recorder) -> Result<()> {
         )
     } else if most_files == Some(0) {
         format!("{SWITCH_MAX_FILES} must leave at least 1 file")
+    } else if recorder.store.kernel_image && (switch.is_some() || recorder.store.stamped) {
+        format!(
+            "{KERNEL_IMAGE} makes one folder, which {SWITCH_OUTPUT} and {TIMESTAMP_FILENAME} cannot rename; {BUNDLE} saves the image apart"
+        )
     } else if switch.is_some() && max_bytes.is_some() {
         format!(
             "{MAX_SIZE} ends a recording, and {SWITCH_OUTPUT} goes on for ever; bound it with {SWITCH_MAX_FILES}"

@@ -22,6 +22,7 @@ impl HardwareSession {
         let mut notes = Vec::new();
         let drained = self.drain_the_rest(&mut notes);
         let hardware = self.hardware();
+        let is_sampled = hardware.is_sampled;
 
         let Self {
             drain,
@@ -55,7 +56,13 @@ impl HardwareSession {
         (summary.hardware, summary.tally) = (Some(hardware), self.tally);
         child.iter().for_each(|child| summary.note_command(child));
         notes.into_iter().for_each(|note| summary.note(note));
-        explain_emptiness(&self.recorder, &self.configured, &mut summary);
+        match is_sampled {
+            true if summary.samples() == 0 => {
+                summary.note("no trace arrived: no event of its group took a sample".into())
+            }
+            true => {}
+            false => explain_emptiness(&self.recorder, &self.configured, &mut summary),
+        }
         Ok(summary)
     }
 
@@ -134,6 +141,8 @@ impl HardwareSession {
                 .count(),
             data_bytes: plan.data_bytes(),
             aux_bytes: plan.aux_bytes(),
+            sample_bytes: capture.request.has_samples().then(|| plan.sample_bytes()),
+            is_sampled: capture.request.any(|attr| attr.aux_sample_size > 0),
             watermark_bytes: plan.watermark_bytes(),
             small_sink: sink_bytes.filter(|&size| size < plan.aux_bytes() as u64),
             real_time: self.priority.is_real_time(),

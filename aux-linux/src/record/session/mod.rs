@@ -54,6 +54,7 @@ impl Session for HardwareSession {
                 if self.has_unread(pair) {
                     self.on_wakeup(pair, now)?;
                 }
+                self.drain.service_samples(pair);
             }
         }
         while let Some(ready) = self.waiter.take_ready() {
@@ -64,6 +65,7 @@ impl Session for HardwareSession {
                 Ready::Exec => self.on_exec()?,
                 Ready::Warden => self.hear_warden(now)?,
                 Ready::Triggers => {}
+                Ready::Samples(pair) => self.drain.service_samples(pair),
                 Ready::Pair(pair) => self.on_wakeup(pair, now)?,
             }
         }
@@ -173,8 +175,7 @@ impl HardwareSession {
     }
 
     fn watch_pair(&self, pair: usize) -> Result<()> {
-        let waker = self.drain.source.waker(pair);
-        waker.map_or(Ok(()), |waker| self.waiter.watch(waker, Ready::Pair(pair)))
+        self.drain.source.watch(pair, &self.waiter)
     }
 
     fn has_unread(&mut self, pair: usize) -> bool {

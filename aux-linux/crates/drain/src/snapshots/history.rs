@@ -22,6 +22,9 @@ const LASTING: [u32; 4] = [
     kind::SWITCH_CPU_WIDE,
 ];
 
+/// `/proc` cannot describe these again.
+const OF_KERNEL: [u32; 3] = [kind::KSYMBOL, kind::BPF_EVENT, kind::TEXT_POKE];
+
 pub(super) fn records(bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
     Records::new([bytes, &[]]).map_while(Result::ok)
 }
@@ -133,7 +136,7 @@ pub(super) struct ProcessHistory {
     limit: usize,
     older: Generation,
     newer: Generation,
-    /// What was dropped of processes that have gone, and that a ring still has trace of.
+    /// What was dropped of the kernel, and of processes that have gone and that a ring still has trace of.
     dead: Vec<u8>,
     /// Whether records have been dropped since the last snapshot, so that `older` needs its preface.
     forgot: bool,
@@ -206,7 +209,9 @@ impl ProcessHistory {
         for bytes in [&earlier, &dropped.preface, &dropped.records] {
             for record in records(bytes) {
                 // Each kind of record about a process starts with its id.
-                if (record.read(size_of::<Header>())).is_some_and(|pid: u32| wanted.contains(&pid))
+                if OF_KERNEL.contains(&record.header().kind)
+                    || (record.read(size_of::<Header>()))
+                        .is_some_and(|pid: u32| wanted.contains(&pid))
                 {
                     self.dead.extend_from_slice(record.slices()[0]);
                 }

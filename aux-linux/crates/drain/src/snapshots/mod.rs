@@ -29,8 +29,10 @@ pub struct Snapshotter {
     batch: Batch,
     processes: ProcessHistory,
     ring_bytes: u64,
-    /// These four are by pair.
+    /// These five are by pair.
     histories: Vec<RingHistory>,
+    /// Apart, so that they cannot crowd out what the trace needs.
+    samples: Vec<RingHistory>,
     rules: Vec<Rule>,
     /// Where the last snapshot paused the ring's trace.
     pauses: Vec<Option<Pause>>,
@@ -89,6 +91,9 @@ impl Snapshotter {
             batch: Batch(Vec::new()),
             processes: ProcessHistory::new(attr, history_bytes / 4, processes),
             histories: (0..rings).map(|_| RingHistory::new(least, most)).collect(),
+            samples: (0..rings)
+                .map(|_| RingHistory::new(least, 2 * least.max(ring_bytes)))
+                .collect(),
             rules: vec![Rule::new(driver); rings],
             ring_bytes: ring_bytes as u64,
             pauses: vec![None; rings],
@@ -134,6 +139,11 @@ impl Snapshotter {
         copier.report(&mut pair.reader);
     }
 
+    pub(crate) fn keep_samples(&mut self, index: usize, samples: &[u8], source: &dyn Source) {
+        let look = || source.fingerprint(index);
+        records(samples).for_each(|sample| self.samples[index].add(sample.slices()[0], &look));
+    }
+
     /// Keeps the pair's gaps for the snapshot that they fall in. Those that harm all later
     /// trace are left to be reported at once.
     pub(crate) fn keep_gaps(&mut self, pair: &mut Pair) {
@@ -153,7 +163,7 @@ impl Snapshotter {
                 *at = here;
                 true
             }
-            Finding::Gap(GapKind::Detached | GapKind::Unattached, at, _) => {
+            Finding::Gap(GapKind::Detached | GapKind::Unattached | GapKind::LostSamples, at, _) => {
                 *at = here;
                 true
             }
@@ -234,6 +244,11 @@ impl Snapshotter {
                         .findings
                         .extend([Finding::Gap(kind, start, amount), Finding::Reaches(end)]);
                 }
+            }
+            for stretch in self.samples[index].take(&|| source.fingerprint(index)) {
+                copier.write_records(&stretch.records);
+                let forgotten = |_| Finding::Gap(GapKind::LostSamples, start, 0);
+                reader.findings.extend(stretch.gaps.iter().map(forgotten));
             }
             copier.report(reader);
         }

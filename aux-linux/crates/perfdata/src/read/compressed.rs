@@ -5,11 +5,7 @@ use aux_core::record::Header;
 use zerocopy::FromBytes;
 use zstd::stream::raw::{Decoder, Operation};
 
-use crate::layout::kind::HEADER_ATTR;
-
-pub(super) const COMPRESSED: u32 = 81;
-/// Since perf 6.16. Its data has a length before it, and padding after.
-pub(super) const COMPRESSED2: u32 = 83;
+use crate::layout::kind::{COMPRESSED, HEADER_ATTR};
 
 const HEADER: usize = size_of::<Header>();
 /// How much is unpacked at a time, which is more than the longest record.

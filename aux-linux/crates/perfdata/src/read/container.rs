@@ -4,7 +4,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::events::{ATTR_SIZES, Events, MAX_IDS};
 use super::{Input, damaged, unsupported};
-use crate::layout::{FileHeader, MAGIC, Section};
+use crate::layout::{FileHeader, MAGIC, Section, TRACING_MAGIC};
 use aux_base::{Error, ErrorKind, Result};
 
 /// A pipe stream's header: the magic and this number.
@@ -168,6 +168,11 @@ fn read_events(input: &mut Input, header: &FileHeader) -> Result<(Events, u64)> 
             events.add(attr, &fetch(ids, offset + attr.len() as u64)?)?;
         }
         offset += header.attr_size;
+    }
+    let Section { offset, size } = header.event_types;
+    if size > 0 && offset.saturating_add(size) == header.data.offset {
+        let formats = fetch(header.event_types, 0).ok();
+        events.formats = (formats.filter(|it| it.starts_with(TRACING_MAGIC))).unwrap_or_default();
     }
     Ok((events, last))
 }

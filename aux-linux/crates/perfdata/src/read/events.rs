@@ -21,6 +21,8 @@ pub(super) struct Events {
     pub list: Vec<EventDesc>,
     /// The largest attr's size in the file.
     pub attr_size: usize,
+    /// The tracepoints' formats, from the start of a file of ours.
+    pub formats: Vec<u8>,
     id_count: usize,
     /// The ids of events whose trailer differs from the first event's, with their index.
     differing: HashMap<u64, u16>,

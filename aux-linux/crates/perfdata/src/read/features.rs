@@ -10,9 +10,6 @@ use super::{Input, c_text};
 use crate::layout::{Section, feature};
 use aux_base::Result;
 
-pub(super) const TRACING_DATA: u8 = 1;
-pub(super) const COMPRESSED: u8 = 27;
-
 /// The most that is kept in memory, in all.
 pub(super) const MAX_BYTES: u64 = 4 << 20;
 

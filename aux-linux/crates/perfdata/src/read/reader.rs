@@ -8,26 +8,25 @@ use std::ops::Range;
 
 use aux_core::GapKind;
 use aux_core::monitor::Finding;
+use aux_core::record::kind::SAMPLE;
 use aux_core::record::{Aux, AuxFlags, AuxOutputHwId, Body, Header, ItraceStart, Lost, Records};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::compressed::{COMPRESSED, COMPRESSED2, Unpacker};
+use super::compressed::Unpacker;
 use super::container::{self, Container};
 use super::events::{Events, Origin};
-use super::features::{self, Features};
+use super::features::Features;
 use super::flaw::{FlawKind, Flaws};
 use super::window::Window;
 use super::{Input, damaged, sample, unsupported, words};
 use crate::header::TraceHeader;
 use crate::label;
-use crate::layout::{Auxtrace, kind};
+use crate::layout::{Auxtrace, feature, kind};
 use crate::mark::Mark;
 use aux_base::Result;
 use aux_core::Attr;
 
 const HEADER: usize = size_of::<Header>();
-const HEADER_TRACING_DATA: u32 = 66;
-const SAMPLE: u32 = 9;
 /// No ring is this large.
 const IMPOSSIBLE_CHUNK: u64 = 1 << 43;
 /// A pipe stream's events are described within this many bytes.
@@ -160,7 +159,11 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn open(mut input: Input<'a>) -> Result<Self> {
-        let (container, events) = container::open(&mut input)?;
+        let (container, mut events) = container::open(&mut input)?;
+        let (mut features, formats) = (Features::default(), std::mem::take(&mut events.formats));
+        if !formats.is_empty() && features.make_room(feature::TRACING_DATA, formats.len() as u64) {
+            features.bodies.insert(feature::TRACING_DATA, formats);
+        }
         Ok(Self {
             opening: matches!(container, Container::Pipe),
             unpacker: Unpacker::default(),
@@ -169,7 +172,7 @@ impl<'a> Reader<'a> {
             container,
             events,
             info: None,
-            features: Features::default(),
+            features,
             flaws: Flaws::default(),
             record_len: 0,
             payload_len: 0,
@@ -399,7 +402,7 @@ impl<'a> Reader<'a> {
         let offset = self.input.position();
         let bytes = &self.input.buffered()[..self.record_len];
         match header.kind {
-            COMPRESSED | COMPRESSED2 => {
+            kind::COMPRESSED | kind::COMPRESSED2 => {
                 if let Err(fault) = self.unpacker.add(header.kind, bytes) {
                     (self.flaws).add(FlawKind::Damaged, offset, header.size.into(), fault);
                 }
@@ -409,7 +412,7 @@ impl<'a> Reader<'a> {
             }
             kind::HEADER_FEATURE => _ = self.features.add_record(bytes),
             kind::HEADER_BUILD_ID => self.features.add_build_id(bytes),
-            HEADER_TRACING_DATA => self.read_tracing_data()?,
+            kind::HEADER_TRACING_DATA => self.read_tracing_data()?,
             kind::AUXTRACE_INFO if self.info.is_none() => {
                 self.info = Some(TraceHeader::parse(bytes).map_err(|what| damaged(offset, what))?);
                 return Ok(Some(Item::Info));
@@ -436,13 +439,13 @@ impl<'a> Reader<'a> {
         let mut body = Vec::new();
         if self
             .features
-            .make_room(features::TRACING_DATA, self.payload_len)
+            .make_room(feature::TRACING_DATA, self.payload_len)
             && self.payload(|piece| {
                 body.extend(piece);
                 Ok(())
             })?
         {
-            self.features.bodies.insert(features::TRACING_DATA, body);
+            self.features.bodies.insert(feature::TRACING_DATA, body);
         }
         Ok(())
     }
@@ -607,7 +610,7 @@ fn payload_len(header: Header, record: &[u8]) -> u64 {
     let body = &record[HEADER..header.size.into()];
     match header.kind {
         kind::AUXTRACE => words(body).next().unwrap_or(0),
-        HEADER_TRACING_DATA => u32::read_from_prefix(body).map_or(0, |(size, _)| size.into()),
+        kind::HEADER_TRACING_DATA => u32::read_from_prefix(body).map_or(0, |(size, _)| size.into()),
         _ => 0,
     }
 }

@@ -146,7 +146,7 @@ impl<W: Write + Seek> Rewrite<W> {
             return Ok(());
         };
         let start;
-        (self.header, start) = file_start(&reader.events().list);
+        (self.header, start) = file_start(&reader.events().list, &[]);
         (self.len, self.info.0) = (0, self.info.0 + start.len() as u64);
         self.append(&start)?;
         self.append(&opening)
@@ -250,7 +250,7 @@ impl<W: Write + Seek> Rewrite<W> {
         let says_compressed = recording
             .features
             .bodies
-            .remove(&features::COMPRESSED)
+            .remove(&feature::COMPRESSED)
             .is_some();
         if says_compressed || recording.was_compressed {
             self.changed("compression", "unpacked the compressed records");

@@ -67,7 +67,10 @@ struct Progress {
 /// Whether the trace that there is has a hole for it.
 fn breaks_trace(kind: GapKind) -> bool {
     use GapKind::*;
-    !matches!(kind, Collision | Detached | Unattached | Forgotten)
+    !matches!(
+        kind,
+        Collision | Detached | Unattached | Forgotten | LostSamples
+    )
 }
 
 impl Story {

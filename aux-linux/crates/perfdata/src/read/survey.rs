@@ -143,7 +143,7 @@ impl Gaps {
                 self.totals.log(gap);
                 let place = (self.totals.count(kind) <= MAX_LISTED).then_some(self.listed.len());
                 self.listed.extend(place.map(|_| (id, gap)));
-                if kind != GapKind::Collision {
+                if !matches!(kind, GapKind::Collision | GapKind::LostSamples) {
                     ring.listed = place;
                 }
             }

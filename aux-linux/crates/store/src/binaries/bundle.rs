@@ -49,6 +49,13 @@ pub(super) fn save_kernel(bundle: &Path, id: &[u8]) -> io::Result<()> {
     })
 }
 
+/// Where perf looks for an image of this kernel. It takes the first whose addresses match, so each boot has one.
+pub(crate) fn image_folder(bundle: &Path) -> Option<PathBuf> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let id = hexadecimal(&build_id::of_kernel()?);
+    Some(bundle.join(entry(b"[kernel.kcore]", &id)).join(boot.trim()))
+}
+
 /// The copy is as private as the recording, and gets its name only once `fill` has vouched for it.
 fn save(
     bundle: &Path,

@@ -14,6 +14,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::build_id;
 use aux_perfdata::procfs;
+use aux_perfdata::sideband::MISC_DATA;
 
 const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 /// The device, inode and generation; or the id's length, three bytes of padding and the id.
@@ -25,6 +26,7 @@ const OWN_DEVICE_NUMBERS: [u32; 3] = [0x794c_7630, 0x9123_683e, 0xca45_1a4e];
 #[derive(Clone, Copy)]
 pub struct Mapping {
     pub body: Mmap2,
+    pub(super) is_data: bool,
     has_build_id: bool,
 }
 
@@ -33,6 +35,7 @@ impl Mapping {
     pub fn of(body: Mmap2) -> Self {
         Self {
             body,
+            is_data: false,
             has_build_id: false,
         }
     }
@@ -43,7 +46,15 @@ impl Mapping {
         let (body, rest) = Mmap2::read_from_prefix(rest).ok()?;
         let has_build_id = header.misc & MISC_MMAP_BUILD_ID != 0;
         let path = rest.split(|byte| *byte == 0).next()?;
-        Some((Self { body, has_build_id }, path))
+        let is_data = header.misc & MISC_DATA != 0;
+        Some((
+            Self {
+                body,
+                is_data,
+                has_build_id,
+            },
+            path,
+        ))
     }
 
     fn identity(&self) -> &[u8] {

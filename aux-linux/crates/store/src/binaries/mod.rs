@@ -16,6 +16,7 @@ use std::time::SystemTime;
 use aux_core::record::{Records, kind};
 
 use self::build_id::VDSO;
+pub(super) use self::bundle::image_folder;
 pub use self::mapping::Mapping;
 use crate::Settings;
 use crate::thread::Helper;
@@ -124,7 +125,7 @@ impl Binaries {
             return;
         };
         let is_file = path.starts_with(b"/") && !path.starts_with(b"//");
-        if !is_file && (path != VDSO || self.bundle.is_none()) {
+        if mapping.is_data || !is_file && (path != VDSO || self.bundle.is_none()) {
             return;
         }
         let List {

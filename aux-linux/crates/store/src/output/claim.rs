@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::is_same_file;
+use super::{folder, is_same_file};
 
 pub struct Claim {
     wanted: PathBuf,
@@ -75,14 +75,14 @@ impl Claim {
     ) -> io::Result<(PathBuf, Option<OwnedFd>)> {
         self.remove_placeholder();
         let old = self.wanted.with_added_extension("old");
-        let displaced = hold(&old);
+        let displaced = hold(&old.join(folder::RECORDING)).or_else(|| hold(&old));
         // The lock is kept until we have the name.
         let earlier = self
             .earlier
             .take()
             .filter(|earlier| self.is_ours_to_move(earlier));
         if earlier.is_some() {
-            self.obstacle = fs::rename(&self.wanted, &old).err();
+            self.obstacle = folder::replace(&self.wanted, &old).err();
         }
         let (mut path, mut number) = (self.wanted.clone(), 0);
         loop {

@@ -4,18 +4,19 @@
 //! displaced, and a draft that is dropped or killed leaves nothing behind.
 
 mod claim;
+pub mod folder;
 mod stream;
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Seek};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use aux_base::mention::OUTPUT;
-use aux_perfdata::privacy::PRIVATE;
+use aux_perfdata::privacy::{PRIVATE, PRIVATE_FOLDER};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
-use tempfile::TempPath;
+use tempfile::{TempDir, TempPath};
 
 pub use self::claim::Claim;
 pub use self::stream::{Stream, await_reader, is_standard_output};
@@ -35,9 +36,16 @@ pub fn refusal(path: &Path, cause: io::Error) -> Error {
 pub struct Output {
     file: File,
     claim: Claim,
-    /// The draft's name, on a file system that has no nameless files.
-    draft: Option<TempPath>,
+    draft: Draft,
     published: Option<PathBuf>,
+}
+
+enum Draft {
+    Nameless,
+    /// On a file system that has no nameless files.
+    Named(TempPath),
+    /// It holds the file. The handle has the lock.
+    Folder(TempDir, #[expect(unused, reason = "only held")] File),
 }
 
 /// Where an output ended up.
@@ -56,6 +64,37 @@ impl Output {
             .map_err(|cause| refusal(path, cause))
     }
 
+    /// One that is a [folder], with the file in it.
+    pub fn create_folder(path: &Path) -> Result<Self> {
+        let create = |claim: Claim| {
+            let private = Permissions::from_mode(PRIVATE_FOLDER);
+            let draft = (claim.draft_name().permissions(private)).tempdir_in(claim.folder())?;
+            let mut options = File::options();
+            options
+                .read(true)
+                .write(true)
+                .create_new(true)
+                .mode(PRIVATE);
+            let handle = File::open(&draft)?;
+            let _ = handle.try_lock();
+            Ok(Self {
+                file: options.open(draft.path().join(folder::RECORDING))?,
+                claim,
+                draft: Draft::Folder(draft, handle),
+                published: None,
+            })
+        };
+        (Claim::new(path).and_then(create)).map_err(|cause| refusal(path, cause))
+    }
+
+    /// Where a folder is until it is published.
+    pub fn draft_folder(&self) -> Option<&Path> {
+        match &self.draft {
+            Draft::Folder(draft, _) => Some(draft.path()),
+            _ => None,
+        }
+    }
+
     /// One that leaves alone whatever is at `path`.
     pub(crate) fn beside(path: &Path) -> Result<Self> {
         Self::under(Claim::beside(path)).map_err(|cause| refusal(path, cause))
@@ -65,10 +104,10 @@ impl Output {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let nameless = rustix::fs::open(claim.folder(), flags, Mode::from(PRIVATE)).map(File::from);
         let (file, draft) = match nameless.ok().filter(|file| link_to(file).exists()) {
-            Some(file) => (file, None),
+            Some(file) => (file, Draft::Nameless),
             None => {
                 let (file, draft) = claim.draft_name().tempfile_in(claim.folder())?.into_parts();
-                (file, Some(draft))
+                (file, Draft::Named(draft))
             }
         };
         // This tells other runs that the name, once we have one, is in use.
@@ -120,7 +159,8 @@ impl Output {
         }
         let (wanted, ours) = (self.claim.wanted().to_owned(), self.file.metadata().ok());
         if let (Some(path), Some(ours)) = (self.published.take(), ours) {
-            if fs::metadata(&path).is_ok_and(|there| is_same_file(&there, &ours)) {
+            let file = folder::recording_in(&path).unwrap_or(path.clone());
+            if fs::metadata(file).is_ok_and(|there| is_same_file(&there, &ours)) {
                 let note = self.claim.explain(&path);
                 return Ok(Kept {
                     path: Some(path),
@@ -175,13 +215,20 @@ fn link_to(file: &File) -> PathBuf {
 }
 
 /// Names a draft, unless the name is taken.
-fn link(file: &File, draft: &mut Option<TempPath>, path: &Path) -> io::Result<()> {
-    match draft.take() {
-        Some(named) => named.persist_noclobber(path).map_err(|refused| {
-            *draft = Some(refused.path);
+fn link(file: &File, draft: &mut Draft, path: &Path) -> io::Result<()> {
+    if let Draft::Folder(folder, _) = draft {
+        // Renaming a folder can replace nothing but an empty one.
+        if path.symlink_metadata().is_ok() {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        return fs::rename(&folder, path).map(|()| folder.disable_cleanup(true));
+    }
+    match std::mem::replace(draft, Draft::Nameless) {
+        Draft::Named(named) => named.persist_noclobber(path).map_err(|refused| {
+            *draft = Draft::Named(refused.path);
             refused.error
         }),
-        None => Ok(linkat(
+        _ => Ok(linkat(
             CWD,
             link_to(file),
             CWD,

@@ -8,7 +8,7 @@ use std::path::Path;
 use aux_base::mention::OUTPUT;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
-use super::{is_same_file, refusal};
+use super::{folder, is_same_file, refusal};
 use aux_base::{Error, Result};
 
 /// Writing to it never blocks, so that a signal can end the wait for its reader.
@@ -48,7 +48,9 @@ impl Stream {
                 )));
             }
             standard_output()
-        } else if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        } else if fs::metadata(path).is_ok_and(|existing| !existing.is_file())
+            && !folder::is_recording(path)
+        {
             File::options().write(true).open(path)
         } else {
             return Ok(None);

@@ -8,6 +8,7 @@ mod carry;
 mod tasks;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -19,6 +20,7 @@ use aux_core::record::Records;
 use aux_core::{Attr, Position};
 use aux_perfdata::description::Description;
 use aux_perfdata::mark::Mark;
+use aux_perfdata::procfs;
 use aux_perfdata::sideband::Trailer;
 use aux_perfdata::sink::{Queue, RecordSink, Sink};
 
@@ -89,7 +91,7 @@ impl Series {
         let Some(switch) = settings.switch else {
             return Ok(self);
         };
-        let carry = Carry::new(description.events[0].attr, shape);
+        let carry = Carry::new(procfs::describing(description.events.iter()), shape);
         let mut archive = Archive::new(settings);
         let (settings, description, seeker) =
             (settings.clone(), description.clone(), seeker.clone());
@@ -216,6 +218,10 @@ impl Series {
         }
     }
 
+    pub fn image_folders(&self) -> Vec<PathBuf> {
+        self.store.image_folders()
+    }
+
     pub fn staged_percent(&self) -> u8 {
         self.store.staged_percent()
     }
@@ -316,6 +322,10 @@ impl Sink for Series {
 
     fn is_half_full(&mut self) -> bool {
         self.store.is_half_full()
+    }
+
+    fn has_room_for_samples(&mut self) -> bool {
+        self.store.has_room_for_samples()
     }
 
     fn is_closed(&self) -> bool {

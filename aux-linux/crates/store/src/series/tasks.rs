@@ -14,8 +14,6 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::carry::records;
 
-const KSYMBOL: u32 = 17;
-const TEXT_POKE: u32 = 20;
 const HEADER: usize = size_of::<Header>();
 /// A list this short is not worth compacting before a switch.
 const FEW: usize = 4096;
@@ -44,7 +42,8 @@ enum Subject {
     /// By process and thread.
     Birth(u32, u32),
     Name(u32, u32),
-    /// By the kind of record and an address.
+    Namespaces(u32, u32),
+    /// By the kind of record and an address, or a BPF program's id.
     Kernel(u32, u64),
 }
 
@@ -59,7 +58,15 @@ impl Subject {
             (_, Body::Fork(task)) => Self::Birth(task.pid, task.tid),
             (_, Body::Comm(comm)) => Self::Name(comm.pid, comm.tid),
             (kind::MMAP, _) => Self::Kernel(kind::MMAP, record.read(HEADER + 8)?),
-            (kind @ (KSYMBOL | TEXT_POKE), _) => Self::Kernel(kind, record.read(HEADER)?),
+            (kind @ (kind::KSYMBOL | kind::TEXT_POKE), _) => {
+                Self::Kernel(kind, record.read(HEADER)?)
+            }
+            (kind @ kind::BPF_EVENT, _) => {
+                Self::Kernel(kind, record.read::<u32>(HEADER + 4)?.into())
+            }
+            (kind::NAMESPACES, _) => {
+                Self::Namespaces(record.read(HEADER)?, record.read(HEADER + 4)?)
+            }
             _ => return None,
         })
     }
@@ -68,7 +75,9 @@ impl Subject {
     fn owner(self) -> Option<(u32, u32)> {
         match self {
             Self::Mapping(pid, ..) => Some((pid, pid)),
-            Self::Birth(pid, tid) | Self::Name(pid, tid) => Some((pid, tid)),
+            Self::Birth(pid, tid) | Self::Name(pid, tid) | Self::Namespaces(pid, tid) => {
+                Some((pid, tid))
+            }
             Self::Kernel(..) => None,
         }
     }
@@ -90,11 +99,11 @@ fn mappings(current: &Current, pid: u32, (start, end): (u64, u64)) -> Vec<(Subje
 }
 
 /// Unmapping leaves no record, so a JIT's mappings pile up. Gives those that `/proc` no longer has.
-fn unmapped(current: &Current, pid: u32) -> impl Iterator<Item = usize> {
+fn unmapped(current: &Current, attr: &Attr, pid: u32) -> impl Iterator<Item = usize> + use<> {
     let all = Some(mappings(current, pid, EVERYWHERE)).filter(|all| all.len() > FEW);
     let live = all
         .iter()
-        .flat_map(|_| procfs::executable_mappings(pid.cast_signed()));
+        .flat_map(|_| procfs::mappings_for(attr, pid.cast_signed()));
     let live = BTreeMap::from_iter(live.map(|(live, _)| (live.addr, live.addr + live.len)));
     let is_unmapped = move |subject: &Subject| {
         matches!(subject, Subject::Mapping(_, start, end)
@@ -148,7 +157,8 @@ impl Tasks {
         let owners = current.keys().filter_map(|subject| subject.owner());
         for pid in BTreeSet::from_iter(owners.map(|(pid, _)| pid)) {
             let latest = self.entries.last().map(|entry| entry.time);
-            unmapped(&current, pid).for_each(|index| self.entries[index].until = latest);
+            unmapped(&current, &self.attr, pid)
+                .for_each(|index| self.entries[index].until = latest);
         }
         for (subject, index) in current {
             let has_gone = |(_, tid)| *fates.entry(tid).or_insert_with(|| has_gone(tid));

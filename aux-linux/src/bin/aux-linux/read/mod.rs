@@ -2,7 +2,6 @@
 
 mod extract;
 mod inspect;
-mod kcore;
 mod repair;
 
 use std::fs::{File, Metadata};
@@ -38,7 +37,7 @@ pub(super) fn open_file(path: &Path) -> Result<File> {
             ));
         }
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
-    } else if let Some(recording) = kcore::recording_in(path) {
+    } else if let Some(recording) = aux_store::output::folder::recording_in(path) {
         File::open(recording)
     } else if path.is_dir() {
         Err(io::ErrorKind::IsADirectory.into())

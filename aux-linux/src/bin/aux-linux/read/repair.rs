@@ -4,15 +4,17 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::{kcore, open};
+use super::open;
 use crate::output::{print, say, write_json};
 use aux_base::Bytes;
 use aux_base::Context;
 use aux_base::counted;
 use aux_linux::{Error, Result};
+use aux_perfdata::privacy::create_private_folder;
 use aux_perfdata::read::Reader;
+use aux_perfdata::read::extract::create_new;
 use aux_perfdata::read::repair::{Repaired, repair};
-use aux_store::output::{Kept, Output, is_same_file, is_standard_output, refusal};
+use aux_store::output::{Kept, Output, folder, is_same_file, is_standard_output};
 
 /// Make a file that perf 6.1 reads from a killed, cut, piped or newer recording.
 #[derive(clap::Args)]
@@ -24,7 +26,7 @@ pub(crate) struct Args {
     /// A perf.data file or pipe stream; - for standard input. It is never altered
     #[arg(default_value = "perf.data")]
     file: PathBuf,
-    /// The file to write, or a folder for one from `perf record --kcore`. One that exists is kept as OUT.old
+    /// The file to write, or a folder for one from `record --kcore`. One that exists is kept as OUT.old
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Print one JSON object
@@ -35,12 +37,17 @@ pub(crate) struct Args {
 pub(super) fn run(args: Args) -> Result<u8> {
     let path = &args.output;
     let (reader, input) = open(&args.file)?;
-    let has_image = !kcore::images(&args.file).is_empty();
+    let has_image = !folder::images(&args.file).is_empty();
     check_output(path, &input, has_image)?;
-    let (repaired, kept) = match has_image {
-        true => into_folder(reader, &args.file, path)?,
-        false => into_file(reader, path, !input.is_file())?,
+    let output = match has_image {
+        true => Output::create_folder(path)?,
+        false => Output::create(path)?,
     };
+    if let Some(draft) = output.draft_folder() {
+        copy_images(&args.file, draft)
+            .context(format_args!("copy the kernel's image to {path:?}"))?;
+    }
+    let (repaired, kept) = write(reader, output, path, !input.is_file())?;
     kept.note.iter().for_each(|note| say(note));
     let written = match (&kept.path, &kept.note) {
         (Some(other), Some(_)) => Some(other.as_path()),
@@ -71,8 +78,12 @@ fn repair_to(
 }
 
 /// A stream cannot be read again, so it gets its name with its first trace, and keeps it whatever follows.
-fn into_file(reader: Reader, path: &Path, is_stream: bool) -> Result<(Repaired, Kept)> {
-    let mut output = Output::create(path)?;
+fn write(
+    reader: Reader,
+    mut output: Output,
+    path: &Path,
+    is_stream: bool,
+) -> Result<(Repaired, Kept)> {
     let file = output.file().context(format_args!("create {path:?}"))?;
     let (folder, mut published) = (output.folder().to_owned(), false);
     let repaired = repair_to(reader, &file, &folder, || {
@@ -91,19 +102,21 @@ fn into_file(reader: Reader, path: &Path, is_stream: bool) -> Result<(Repaired, 
     }
 }
 
-fn into_folder(reader: Reader, original: &Path, path: &Path) -> Result<(Repaired, Kept)> {
-    let draft = kcore::Draft::new(original, path)
-        .context(format_args!("copy the kernel's image to {path:?}"))?;
-    let repaired = repair_to(reader, &draft.recording, draft.folder(), || {})?;
-    let kept = draft
-        .keep(repaired.trace_bytes > 0)
-        .map_err(|cause| refusal(path, cause))?;
-    Ok((repaired, kept))
+fn copy_images(original: &Path, copy: &Path) -> io::Result<()> {
+    for image in folder::images(original) {
+        create_private_folder(&copy.join(&image))?;
+        for entry in fs::read_dir(original.join(&image))? {
+            let entry = entry?;
+            let mut file = create_new(&copy.join(&image).join(entry.file_name()))?;
+            io::copy(&mut File::open(entry.path())?, &mut file)?;
+        }
+    }
+    Ok(())
 }
 
 /// Only a recording may be moved aside, and never the `input`.
 fn check_output(path: &Path, input: &Metadata, is_folder: bool) -> Result<()> {
-    let is_recording = path.is_file() || is_folder && kcore::recording_in(path).is_some();
+    let is_recording = path.is_file() || is_folder && folder::recording_in(path).is_some();
     if is_standard_output(path) || path.exists() && !is_recording {
         return Err(Error::usage(format!(
             "{path:?} is not a regular file, and perf needs one: give -o a file's name"
@@ -119,7 +132,7 @@ fn check_output(path: &Path, input: &Metadata, is_folder: bool) -> Result<()> {
             &real.with_added_extension("old"),
         ),
     ] {
-        let file = fs::metadata(kcore::recording_in(path).unwrap_or(path.clone()));
+        let file = fs::metadata(folder::recording_in(path).unwrap_or(path.clone()));
         if file.is_ok_and(|file| is_same_file(&file, input)) {
             return Err(Error::usage(format!(
                 "{shown:?} is the input, which is never replaced: give -o another name"

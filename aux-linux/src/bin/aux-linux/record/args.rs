@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use aux_base::cpus;
+use aux_base::event::{Form, parse_list};
 use aux_base::quantity::{number, parse_bytes, parse_duration};
 use aux_linux::plan::RingSizes;
 use aux_linux::{Error, Recorder, Result, Snapshots, Target};
 
+use super::records::RecordFlags;
 use crate::output::quoted;
 
 const EXAMPLES: &str = "\
@@ -17,6 +19,8 @@ Examples:
   aux-linux record -e step// -- uname             no trace hardware needed (x86-64)
   aux-linux record -e intel_pt/cyc/u -m,16M -- make
   aux-linux record -e cs_etm/@tmc_etr0/u --bundle syms -p 1234 -- sleep 5
+  aux-linux record -e intel_pt//u -e sched:sched_switch -a -- sleep 1
+  aux-linux record --kcore -e intel_pt//k -- ls   kernel trace that decodes anywhere
   aux-linux record --lossless --strict -- ./test  slow it down rather than lose trace
   aux-linux record --snapshot-on-failure -- ./flaky
   aux-linux record -o - -- ./app | zstd > trace.zst
@@ -29,11 +33,11 @@ be run or found.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The trace event, as PMU/TERMS/MODIFIERS [default: this machine's, for user space]
+    /// The trace event, as PMU/TERMS/MODIFIERS, and any to sample beside it [default: this machine's trace, for user space]
     #[arg(short, long)]
     event: Vec<String>,
-    /// The sampling period, for SPE [default: the shortest]
-    #[arg(short, long, value_name = "OPERATIONS", value_parser = clap::value_parser!(u64).range(1..))]
+    /// The sampling period, for SPE and for events beside the trace [SPE's default: its shortest]
+    #[arg(short, long, value_name = "EVENTS", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Ring sizes, in pages or with a unit [default: the largest that fit, up to 256K,4M]
     #[arg(short, long, value_name = "[DATA][,AUX]")]
@@ -41,9 +45,12 @@ pub(crate) struct Args {
     /// How much trace wakes the recorder, as a size or a fraction of the ring [default: 1/4]
     #[arg(long, value_name = "SIZE")]
     watermark: Option<String>,
-    /// Trace only these addresses, as in 'filter main @ ./prog'
+    /// Trace only these addresses, as in 'filter main @ ./prog'; after a tracepoint, a test of its fields
     #[arg(long)]
     filter: Vec<String>,
+    /// How many -e come before each filter.
+    #[arg(skip)]
+    filter_places: Vec<usize>,
     /// Print only errors and losses
     #[arg(short, long)]
     pub quiet: bool,
@@ -85,6 +92,13 @@ pub(crate) struct Args {
     /// Leave out the binaries' build ids
     #[arg(short = 'B', long, help_heading = "Output")]
     no_buildid: bool,
+    /// Make the output a folder that also has the kernel's code, for decoding kernel trace
+    #[arg(long, help_heading = "Output")]
+    kcore: bool,
+    /// Compress the records, though not the trace, at a level from 1 to 22 [default: 1]
+    #[cfg(feature = "compress")]
+    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1", help_heading = "Output")]
+    compression_level: Option<i32>,
     /// Order the writes so that the file survives a power cut
     #[arg(long, help_heading = "Output")]
     sync: bool,
@@ -148,6 +162,12 @@ pub(crate) struct Args {
     /// The command to trace; with another target, the command whose end stops the recording
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
+
+    #[command(flatten)]
+    records: RecordFlags,
+    #[cfg(feature = "events")]
+    #[command(flatten)]
+    sampling: super::sampling::SamplingFlags,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -165,8 +185,6 @@ struct NeedlessFlags {
     #[arg(short = 'N', long, hide = true)]
     no_buildid_cache: bool,
     #[arg(long, hide = true)]
-    no_bpf_event: bool,
-    #[arg(long, hide = true)]
     buildid_all: bool,
     #[arg(long, hide = true)]
     sample_identifier: bool,
@@ -175,12 +193,35 @@ struct NeedlessFlags {
 }
 
 impl Args {
-    pub fn recorder(&self) -> Result<Recorder> {
-        if let [_, second, ..] = &self.event[..] {
-            return Err(Error::usage(format!(
-                "only one event, the trace event, can be recorded; remove -e {second:?}"
-            )));
+    /// As in perf, a filter is for the event before it.
+    pub fn place_filters(&mut self, matches: &clap::ArgMatches) {
+        let places = |flag| matches.indices_of(flag).into_iter().flatten();
+        let events_before = |filter| places("event").filter(|event| *event < filter).count();
+        self.filter_places = places("filter").map(events_before).collect();
+    }
+
+    /// A recorder with the events, their options and their filters.
+    fn with_events(&self) -> Result<Recorder> {
+        let (mut recorder, mut options) = (Recorder::new(), self.records.options());
+        #[cfg(feature = "events")]
+        self.sampling.apply(&mut options);
+        let lists = self.event.iter().map(|list| parse_list(list));
+        let lists = lists.collect::<Result<Vec<_>>>()?;
+        for (filter, &place) in self.filter.iter().zip(&self.filter_places) {
+            match lists[..place].iter().flatten().enumerate().last() {
+                Some((index, event)) if matches!(event.form, Form::Tracepoint(_)) => {
+                    options.filters.push((index, filter.clone()))
+                }
+                _ => recorder = recorder.filter(filter),
+            }
         }
+        if !self.event.is_empty() {
+            recorder = recorder.event(&self.event.join(","));
+        }
+        Ok(recorder.options(options))
+    }
+
+    pub fn recorder(&self) -> Result<Recorder> {
         let mut sizes = self.mmap_pages.unwrap_or_default();
         if let Some(watermark) = &self.watermark {
             sizes = sizes.parse_watermark(watermark)?;
@@ -194,12 +235,12 @@ impl Args {
                 "-D -1 waits for the enable command, which needs --control",
             ));
         }
-        let recorder =
-            (self.event.iter()).fold(Recorder::new(), |recorder, event| recorder.event(event));
+        let recorder = self.with_events()?;
+        #[cfg(feature = "compress")]
+        let recorder = recorder.compression(self.compression_level.filter(|level| *level != 0));
         #[cfg(feature = "flight")]
         let recorder = self.flight.apply(recorder);
-        Ok((self.filter.iter())
-            .fold(recorder, |recorder, filter| recorder.filter(filter))
+        Ok(recorder
             .period(self.count)
             .sizes(sizes)
             .target(self.target()?)
@@ -211,6 +252,7 @@ impl Args {
             .max_bytes(self.max_size.filter(|bytes| *bytes > 0))
             .direct_io((self.io != Io::Auto).then_some(self.io == Io::Direct))
             .sync(self.sync)
+            .kernel_image(self.kcore)
             .build_ids(!self.no_buildid)
             .bundle(self.bundle.clone())
             .flush_interval(self.flush_interval)
@@ -255,6 +297,10 @@ impl Args {
     }
 
     pub fn target(&self) -> Result<Target> {
+        #[cfg(feature = "events")]
+        if let Some(uid) = self.sampling.uid {
+            return Ok(Target::User(uid));
+        }
         let attaches = !self.pid.is_empty() || !self.tid.is_empty();
         let cpus = self.cpu.as_deref().map(cpus::parse).transpose()?;
         Ok(match cpus {
@@ -275,8 +321,8 @@ impl Args {
     }
 }
 
-/// Rewrites perf's `-Se` or `-aSe` with `=e`. clap would otherwise have to take a following word as the value.
-pub(crate) fn attach_snapshot_value(
+/// Rewrites perf's `-Se`, `-aSe` or `-z3` with a `=`. clap would otherwise have to take a following word as the value.
+pub(crate) fn attach_optional_values(
     arguments: &mut [OsString],
     is_a_flag: impl Fn(&[OsString]) -> bool,
 ) {
@@ -284,13 +330,14 @@ pub(crate) fn attach_snapshot_value(
         let word = arguments[index]
             .to_str()
             .and_then(|word| word.strip_prefix('-'));
-        if let Some((switches, value)) = word.and_then(|word| word.split_once('S'))
-            && switches.chars().all(|letter| "aiqvBN".contains(letter))
+        if let Some((switches, value)) =
+            word.and_then(|word| Some(word.split_at(word.find(['S', 'z'])? + 1)))
+            && (switches.chars().rev().skip(1)).all(|letter| "abdgiqsvBNPRTW".contains(letter))
             && !value.is_empty()
             && !value.starts_with('=')
             && is_a_flag(&arguments[..index])
         {
-            arguments[index] = format!("-{switches}S={value}").into();
+            arguments[index] = format!("-{switches}={value}").into();
         }
     }
 }

@@ -4,7 +4,11 @@ mod args;
 #[cfg(feature = "flight")]
 mod flight;
 mod progress;
+mod records;
+mod refused;
 mod report;
+#[cfg(feature = "events")]
+mod sampling;
 mod words;
 
 use std::io::IsTerminal;
@@ -13,8 +17,9 @@ use std::time::Instant;
 
 use aux_linux::{Ending, Error, Result, Setting, Summary};
 
-pub(super) use self::args::{Args, attach_snapshot_value};
+pub(super) use self::args::{Args, attach_optional_values};
 use self::progress::LiveLine;
+pub(super) use self::refused::advice_for;
 use self::report::Destination;
 use crate::flags::worded;
 use crate::output::say;

@@ -33,14 +33,12 @@ pub(super) fn summary(summary: &Summary, args: &Args) -> String {
             .is_ok_and(|asked| std::fs::canonicalize(path).is_ok_and(|path| path == asked))
     };
     let mut text = format!(
-        "{}: {} of {} trace in {}, {}",
+        "{}: {}, {}",
         match summary.path().filter(|path| !is_asked(path)) {
             _ if summary.was_dropped() => format!("{asked:?} is left as it was"),
             other => format!("{:?}", other.unwrap_or(asked)),
         },
-        Bytes(summary.trace_bytes()),
-        summary.event().escape_debug(),
-        counted(summary.chunks(), "chunk"),
+        contents(summary),
         match summary.losses() {
             0 => "no ring loss".into(),
             losses => counted(losses, "loss"),
@@ -87,14 +85,32 @@ pub(super) fn summary(summary: &Summary, args: &Args) -> String {
     text
 }
 
+fn contents(summary: &Summary) -> String {
+    let (bytes, event) = (Bytes(summary.trace_bytes()), summary.event().escape_debug());
+    let (chunks, samples) = (
+        counted(summary.chunks(), "chunk"),
+        counted(summary.samples(), "sample"),
+    );
+    match summary.hardware() {
+        Some(hardware) if hardware.is_sampled => format!("{samples}, with {event} trace"),
+        Some(Hardware {
+            sample_bytes: Some(_),
+            ..
+        }) => format!("{bytes} of {event} trace in {chunks}, and {samples}"),
+        _ => format!("{bytes} of {event} trace in {chunks}"),
+    }
+}
+
 /// The command that reads what was recorded, if that is in a file.
 pub(super) fn next_command(summary: &Summary) -> Option<String> {
-    let path = summary.path().filter(|_| summary.chunks() > 0)?;
+    let path = summary
+        .path()
+        .filter(|_| summary.chunks() + summary.samples() > 0)?;
     let here = std::env::current_dir().unwrap_or_default();
     let path = path.strip_prefix(here).unwrap_or(path).to_string_lossy();
     let is_sampled = summary
         .hardware()
-        .is_some_and(|hardware| hardware.driver == Driver::Spe);
+        .is_some_and(|hardware| hardware.driver == Driver::Spe || summary.chunks() == 0);
     let (command, flag) = match (is_sampled, cfg!(feature = "show")) {
         (true, _) => ("perf report", "-i "),
         (false, true) => ("aux-linux show", ""),
@@ -144,6 +160,15 @@ fn remedies(summary: &Summary, hardware: &Hardware, args: &Args) -> Vec<String> 
         flags.push(format!(
             "a larger data ring, -m {}",
             larger(hardware.data_bytes)
+        ));
+    }
+    if let Some(ring) = hardware
+        .sample_bytes
+        .filter(|_| summary.count(GapKind::LostSamples) > 0)
+    {
+        flags.push(format!(
+            "fewer samples, with -F or -c, or a larger ring for them, -m {}",
+            larger(ring)
         ));
     }
     if summary.count(GapKind::Forgotten) > 0 {

@@ -3,9 +3,11 @@
 use aux_core::Driver;
 
 use super::sink::{self, Probe};
-use super::{Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs};
-use crate::{Error, ErrorKind, Result, cpus};
+use super::{
+    Abilities, Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs,
+};
 use aux_base::mention::PER_THREAD;
+use aux_base::{Error, ErrorKind, Result, cpus};
 use aux_core::{Attr, SampleType};
 use aux_perfdata::header::{self, CoreSight, Model, STORED_VERSION, TraceHeader};
 
@@ -61,6 +63,9 @@ pub(super) fn configure_with(
     let mut attr = Attr::new(pmu.kind);
     // The kernel's record of a trace id says whose it is only through this.
     attr.sample_type |= SampleType::CPU;
+    if scope.timestamps && !scope.per_cpu {
+        pmu.set(&mut attr, "timestamp", 1)?;
+    }
     pmu.apply(&mut attr, spec)?;
 
     let mut tracers = Vec::new();
@@ -111,6 +116,10 @@ pub(super) fn configure_with(
         obstacle,
         environment: None,
         notes,
+        abilities: Abilities {
+            pauses: true,
+            ..Abilities::default()
+        },
         advice: Advice {
             has_sinks: true,
             ..Advice::default()
@@ -157,7 +166,7 @@ fn header(attr: &Attr, trcconfigr: u64, tracers: &[Tracer]) -> TraceHeader {
 }
 
 /// What the tracers of `cpus` allow of the `listed` filters, and whether firmware has locked any.
-pub(crate) fn examine(pmu: &Sysfs, cpus: &[u32], listed: u64) -> (FilterSlots, Option<String>) {
+pub fn examine(pmu: &Sysfs, cpus: &[u32], listed: u64) -> (FilterSlots, Option<String>) {
     let read = |&cpu: &u32| Tracer::read(pmu, cpu).ok()?;
     let tracers: Vec<_> = cpus.iter().filter_map(read).collect();
     (filter_slots(listed, &tracers), firmware_lock(&tracers))

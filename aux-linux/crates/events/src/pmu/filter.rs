@@ -8,11 +8,11 @@ use aux_core::{AttrFlags, Driver};
 use aux_host::{Binary, resolve_filter};
 
 use super::{Configured, FilterSlots};
-use crate::{Error, Result};
+use aux_base::{Error, Result};
 
 /// Checks each of `texts` against the PMU, and resolves its symbols. `None` if there is none.
 /// `running` has the traced tasks that already run their programs, or is `None` for whole CPUs.
-pub(crate) fn for_kernel(
+pub fn for_kernel(
     texts: &[String],
     configured: &Configured,
     running: Option<&[i32]>,

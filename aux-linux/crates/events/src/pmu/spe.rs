@@ -2,9 +2,11 @@
 
 use aux_core::Driver;
 
-use super::{Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs};
-use crate::{Error, Result, cpus};
+use super::{
+    Abilities, Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs,
+};
 use aux_base::quantity::number;
+use aux_base::{Error, Result, cpus};
 use aux_core::{Attr, SampleType};
 use aux_perfdata::header::{Spe, SpeCpu, TraceHeader};
 
@@ -56,6 +58,10 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
         obstacle: None,
         environment: None,
         notes,
+        abilities: Abilities {
+            has_period: true,
+            ..Abilities::default()
+        },
         advice: Advice {
             if_empty: Some("the command may have been shorter than the sampling period"),
             ..Advice::default()

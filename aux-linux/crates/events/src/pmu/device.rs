@@ -3,7 +3,7 @@
 use aux_base::field::Field;
 
 use super::{EventSpec, Sysfs};
-use crate::{Error, Result};
+use aux_base::{Error, Result};
 use aux_core::Attr;
 
 pub(crate) struct Device {
@@ -30,6 +30,7 @@ impl Device {
     /// Where `term` goes, if this PMU has it.
     pub fn field(&self, term: &str) -> Result<Option<Field>> {
         match Field::whole_word(term) {
+            None if term.contains('/') => Ok(None),
             Some(field) => Ok(Some(field)),
             None => self.files.folder("format").parsed(term, Field::parse),
         }
@@ -68,23 +69,47 @@ impl Device {
 
     /// Lays the user's terms and modifiers over the defaults in `attr`.
     pub fn apply(&self, attr: &mut Attr, spec: &EventSpec) -> Result<()> {
-        for (term, value) in &spec.terms {
-            let alias = self.alias(term)?;
-            for (term, value) in alias.unwrap_or_else(|| vec![(term.clone(), *value)]) {
-                match term.as_str() {
-                    "period" => attr.sample_period = value,
-                    _ => self.set(attr, &term, value)?,
-                }
-            }
-        }
+        (spec.terms.iter()).try_for_each(|(term, value)| self.apply_term(attr, term, *value))?;
         spec.apply_modifiers(attr);
         Ok(())
+    }
+
+    pub fn apply_term(&self, attr: &mut Attr, term: &str, value: u64) -> Result<()> {
+        let alias = self.alias(term)?;
+        for (term, value) in alias.unwrap_or_else(|| vec![(term.into(), value)]) {
+            match term.as_str() {
+                "period" => attr.sample_period = value,
+                _ => self.set(attr, &term, value)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "beside")]
+    pub fn has_alias(&self, name: &str) -> bool {
+        self.files
+            .folder("events")
+            .entries()
+            .iter()
+            .any(|alias| alias == name)
+    }
+
+    /// The CPUs that it serves, if not all.
+    #[cfg(feature = "beside")]
+    pub fn cpus(&self) -> Result<Option<Vec<u32>>> {
+        Ok(self
+            .files
+            .cpu_list("cpus")?
+            .or(self.files.cpu_list("cpumask")?))
     }
 
     /// The terms that `name` stands for, as CoreSight's `autofdo` does.
     fn alias(&self, name: &str) -> Result<Option<Vec<(String, u64)>>> {
         let parse = |terms: &str| Some(EventSpec::parse(&format!("/{terms}/")).ok()?.terms);
-        self.files.folder("events").parsed(name, parse)
+        match name.contains('/') {
+            true => Ok(None),
+            false => self.files.folder("events").parsed(name, parse),
+        }
     }
 
     /// How many address filters the hardware has.

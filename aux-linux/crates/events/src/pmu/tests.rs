@@ -3,7 +3,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use super::*;
-use crate::ErrorKind;
+use aux_base::ErrorKind;
 use aux_base::field::Field;
 use aux_core::AttrFlags;
 
@@ -45,7 +45,7 @@ fn attr_on(root: &TempDir, event: Option<&str>) -> Result<Attr> {
     let scope = Scope {
         cpus: &[0],
         per_cpu: true,
-        period: None,
+        ..Scope::default()
     };
     Ok(configure(&Sysfs::at(root.path()), event, scope)?.events[0].attr)
 }
@@ -114,7 +114,9 @@ fn refusals_name_the_cause_and_the_choices() {
         ("intel_pt//x", "unknown modifier 'x'"),
         ("intel_pt/@tmc_etr0/u", "no sinks"),
         ("intel_pt//u,cycles", "only one event"),
-        ("{intel_pt//,cycles}", "groups"),
+        ("{intel_pt//,cycles}", "only one event"),
+        ("intel_pt:x", "unknown modifier 'x'"),
+        ("intel_pt/aux-action=pause/u", "start-paused"),
         ("cycles", "the choices are intel_pt"),
     ] {
         let error = skylake(event).unwrap_err();
@@ -176,7 +178,7 @@ fn where_the_kernel_chooses_no_sink_an_etr_that_most_cpus_reach_is_taken() {
         let scope = Scope {
             cpus: &[0, 1],
             per_cpu: true,
-            period: None,
+            ..Scope::default()
         };
         let spec = EventSpec::parse("cs_etm//u").unwrap();
         let configured = cs_etm::configure_with(&Sysfs::at(root.path()), &spec, scope, probe);

@@ -3,9 +3,11 @@
 use aux_core::Driver;
 use zerocopy::IntoBytes;
 
-use super::{Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs};
-use crate::{Error, Result};
+use super::{
+    Abilities, Advice, Configured, Device, EventSpec, FilterSlots, PmuEvent, Scope, Switches, Sysfs,
+};
 use aux_base::mention::PER_THREAD;
+use aux_base::{Error, Result};
 use aux_core::{Attr, AttrFlags};
 use aux_perfdata::header::{IntelPt, TraceHeader};
 use aux_sys::cpu::cpuid;
@@ -34,6 +36,10 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
     super::refuse_sink(spec)?;
     let pmu = Device::open(sysfs, &spec.pmu)?;
     let mut attr = defaults(&pmu)?;
+    // A decoder can start only at a sync packet, and a sample is short.
+    if let Some(period) = pmu.field("psb_period")?.filter(|_| scope.is_sampled) {
+        period.set(&mut attr, 0);
+    }
     pmu.apply(&mut attr, spec)?;
     // As in perf: KVM keeps guests out of the host's trace only in its host-guest mode.
     if !spec.names_guests() {
@@ -48,7 +54,8 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
     }
     check(&pmu, &attr)?;
 
-    let timed = scope.per_cpu && pmu.get(&attr, "tsc")? == 1;
+    let has_clock = pmu.get(&attr, "tsc")? == 1;
+    let timed = scope.per_cpu && has_clock;
     if scope.per_cpu && !timed {
         notes.push(format!(
             "without tsc, perf cannot tell which task ran on a CPU; consider {PER_THREAD}"
@@ -86,6 +93,12 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
             cpus: scope.cpus.to_vec(),
         }],
         notes,
+        abilities: Abilities {
+            has_period: false,
+            has_clock,
+            serves_samples: true,
+            pauses: true,
+        },
         advice: Advice {
             if_partial: Some(VMX),
             ..Advice::default()

@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use rustix::param::page_size;
 
 use super::{Device, EventSpec, uncovered};
-use crate::{Error, Result};
+use aux_base::{Error, Result};
 use aux_core::Attr;
 use aux_sys::event::Event;
 use aux_sys::mapping::{AuxRing, MapError, Rings};
