@@ -115,21 +115,21 @@ impl Subjects {
 
     /// The threads to open events on now; none for whole CPUs.
     pub fn threads(&self) -> BTreeSet<i32> {
+        let mut threads = BTreeSet::new();
         match &self.target {
-            Target::Threads(ids) => ids.iter().copied().collect(),
-            Target::Processes(_) | Target::User(_) => self
-                .processes()
-                .into_iter()
-                .flat_map(procfs::threads)
-                .collect(),
-            Target::Command | Target::Cpus(_) => self.processes.clone(),
+            Target::Threads(ids) => threads.extend(ids),
+            Target::Processes(_) | Target::User(_) => {
+                threads.extend(self.processes().into_iter().flat_map(procfs::threads))
+            }
+            Target::Command | Target::Cpus(_) => threads.extend(&self.processes),
         }
+        threads
     }
 
     /// The processes that may be in the trace from the start.
     pub fn processes(&self) -> BTreeSet<i32> {
         match self.target {
-            Target::Cpus(_) => procfs::processes().into_iter().collect(),
+            Target::Cpus(_) => procfs::processes(),
             Target::User(uid) => processes_of(uid),
             _ => self.processes.clone(),
         }
@@ -162,7 +162,7 @@ impl Subjects {
 
 /// Never our own, whose trace would make work for itself.
 fn processes_of(uid: u32) -> BTreeSet<i32> {
-    let all = procfs::processes_of(uid).into_iter();
-    all.filter(|pid| pid.cast_unsigned() != std::process::id())
-        .collect()
+    let mut all = procfs::processes_of(uid);
+    all.remove(&std::process::id().cast_signed());
+    all
 }

@@ -1,7 +1,6 @@
 //! What perf must be told of the kernel and the tasks that were there before us.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use aux_base::mention::BUNDLE;
 use aux_core::AttrFlags;
@@ -59,23 +58,20 @@ pub(super) fn save_image(
     drain: &mut Drain<OpenEvents, impl Sink>,
     notices: &mut Notices,
 ) -> Result<()> {
-    let is_required = image.is_some();
     if folders.is_empty() {
         return Ok(());
     }
-    let save = || {
-        let image = image.map_or_else(KernelImage::open, Ok)?;
-        folders.iter().try_for_each(|folder| image.save(folder))
+    let (is_required, mut swept) = (image.is_some(), Ok(()));
+    let mut sweep = || {
+        swept = std::mem::replace(&mut swept, Ok(())).and_then(|()| drain.sweep());
+        drain.copier.sink.hand_over();
     };
-    let saved = std::thread::scope(|scope| {
-        let saving = scope.spawn(save);
-        while !saving.is_finished() {
-            drain.sweep()?;
-            drain.copier.sink.hand_over();
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        (saving.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    let saved = (image.map_or_else(KernelImage::open, Ok)).and_then(|image| {
+        folders
+            .iter()
+            .try_for_each(|folder| image.save(folder, &mut sweep))
     });
+    swept?;
     match saved {
         Err(error) if !is_required => {
             notices.tell(format!(

@@ -13,6 +13,7 @@
 #include <asm/cpuid/api.h>
 #endif
 #include "core_hooks.h"
+#include <linux/uaccess.h>
 #include "lab.h"
 
 #define BLOCK 69
@@ -149,21 +150,38 @@ static u8 *encode_number(u8 *out, u64 number)
 	return out;
 }
 
+static bool turns;
+module_param(turns, bool, 0444);
+MODULE_PARM_DESC(turns, "A block that finds a workload in its loop has some turns of that");
+
+/* Whether this is either instruction of the loop in programs/work.h: `1: dec REG; jnz 1b`. */
+static bool is_in_loop(const struct lab_block *block)
+{
+	u8 code[5];
+
+	if (!block->user || copy_from_user_nofault(code, (void __user *)block->ip, sizeof(code)))
+		return false;
+	return !memcmp(code, "\x75\xfb", 2) || !memcmp(code + 3, "\x75\xfb", 2);
+}
+
 /* Tracing begins at the address, and an interrupt ends it there. */
 static bool put_block(const struct lab_block *block)
 {
 	struct unit *unit = this_cpu_ptr(&units);
 	u8 packets[BLOCK] = {}, *out = packets;
+	int tnts = turns && is_in_loop(block) ? 18 : 0;
 
 	if (unit->since_psb >= SZ_2K << ((unit->ctl & RTIT_CTL_PSB_FREQ) >> RTIT_CTL_PSB_FREQ_OFFSET))
 		put_status(unit, true, block->time);
 	out = encode_number(out, block->serial);
 	out = encode_number(out, block->untraced);
 	out = encode_time(unit, out, block->time);
-	out += 18;				/* PAD */
+	out += 18 - tnts;			/* PAD */
 	PUT(out, u16, 0x0199);			/* MODE.Exec */
 	PUT(out, u8, 0xd1);			/* TIP.PGE */
 	PUT(out, u64, block->ip);
+	while (tnts--)
+		PUT(out, u8, 0xfe);		/* TNT: six taken */
 	PUT(out, u8, 0xdd);			/* FUP */
 	PUT(out, u64, block->ip);
 	PUT(out, u8, 0x01);			/* TIP.PGD */

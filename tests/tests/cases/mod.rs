@@ -3,11 +3,13 @@
 
 pub mod dice;
 pub mod flight;
+pub mod kernel;
 pub mod loss;
 pub mod models;
 pub mod modes;
 pub mod parity;
 pub mod readers;
+pub mod recipes;
 mod recorded;
 pub mod schedules;
 pub mod show;
@@ -17,6 +19,10 @@ pub mod takes;
 use aux_test_support::lab::{Counters, Guest};
 
 pub use recorded::Recorded;
+
+/// A shell command after which tracepoints can be named.
+pub const TRACEFS: &str =
+    "test -e /sys/kernel/tracing/events || mount -t tracefs none /sys/kernel/tracing";
 
 /// A shell loop that waits for `condition`.
 pub fn until(condition: &str) -> String {

@@ -10,7 +10,7 @@ const NEW_COUNTED: Machine = Machine(Kernel::ArmNewest, Cpus::Counted);
 fn on(settings: &[(Machine, &str)], case: fn(&mut Guest, &str)) {
     for (machine, event) in settings {
         let mut guest = machine.guest("at_switches=1");
-        guest.install_flight_recorder();
+        guest.install_larger_recorder();
         case(&mut guest, &format!("-e {event}"));
     }
 }

@@ -10,6 +10,7 @@ mod loss;
 mod models;
 mod modes;
 mod module;
+mod perfs_flags;
 mod reading;
 mod schedules;
 mod sinks;

@@ -1,6 +1,7 @@
 //! The program and the library on real x86-64 kernels, with their own `intel_pt` driver.
 
 mod advice;
+mod beside;
 #[path = "../cases/mod.rs"]
 pub mod cases;
 mod command_line;
@@ -12,11 +13,13 @@ mod flight;
 mod gaps;
 mod identity;
 mod keeping_up;
+mod kernel;
 mod library;
 mod lossless;
 mod models;
 mod modes;
 mod module;
+mod perfs_flags;
 mod plan;
 mod processes;
 mod reading;

@@ -139,14 +139,10 @@ fn the_lines_of_perfs_manual_work_or_are_refused_by_name() {
         // The lab's CPU is too old for these two.
         ("-e intel_pt/event/u", "caps/event_trace is 0"),
         ("-e intel_pt/notnt/u", "caps/tnt_disable is 0"),
-        ("-o pt_ls --kcore -e intel_pt// --", "--kcore"),
-        ("--aux-sample -e intel_pt//u", "--aux-sample"),
-        ("-e intel_pt//u -e branch-misses:u", "only one event"),
-        (
-            "-c 10000 -e '{intel_pt/branch=0/,cycles/aux-output/ppp}'",
-            "groups",
-        ),
-        ("--switch-events -a -e dummy", "--switch-events"),
+        ("--aux-sample -e intel_pt//u", "needs a group"),
+        ("--switch-events -a -e dummy", ""),
+        // libipt's manual has this one.
+        ("-e intel_pt//u -T --switch-events", ""),
     ];
     modes::lines_work_or_are_refused(&mut COUNTED.guest(""), &lines);
 }

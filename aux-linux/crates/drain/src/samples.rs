@@ -97,7 +97,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
         match &mut self.snapshotter {
             Some(snapshotter) => snapshotter.keep_samples(index, &batch, &self.source),
             // The trace's own records must not find the sink's room for records taken.
-            None if passed > 0 => drop(copier.sink.end_chunk()),
+            None if passed > 0 => _ = copier.sink.end_chunk(),
             None => {}
         }
     }

@@ -110,15 +110,16 @@ impl List {
             manner,
         ));
 
-        for Template { event, .. } in &mut templates {
+        for Template { event, purpose, .. } in &mut templates {
             let attr = &mut event.attr;
             attr.sample_type |= options.fields;
             if manner.per_cpu {
                 attr.sample_type |= SampleType::TIME | SampleType::CPU;
             }
             (attr.flags).set(AttrFlags::INHERIT, manner.per_cpu && manner.inherit);
-            attr.flags
-                .set(AttrFlags::INHERIT_STAT, options.thread_counts);
+            // The kernel would swap the running times that we audit between threads.
+            let counts = options.thread_counts && *purpose == Events::Samples;
+            attr.flags.set(AttrFlags::INHERIT_STAT, counts);
             attr.read_format |= if options.thread_counts {
                 FORMAT_TIME_ENABLED
             } else {
@@ -127,6 +128,9 @@ impl List {
             attr.flags
                 .set(AttrFlags::USE_CLOCKID, options.clock.is_some());
             attr.clockid = options.clock.unwrap_or(0);
+        }
+        if options.thread_counts && manner.per_cpu && !manner.cpu_wide {
+            templates.push(sideband::anchor(&templates[0]));
         }
         (options.clock.iter()).try_for_each(|&id| clock::describe(id, &mut features))?;
         Ok(Self {

@@ -87,3 +87,14 @@ pub(crate) fn templates(
     }
     templates
 }
+
+/// An event that children do not inherit, so that they never trade events with the traced thread.
+/// In such a trade the kernel swaps the counts by their order, which differs between the two, and
+/// so mixes up the counts and running times of unlike events.
+pub(crate) fn anchor(trace: &Template) -> Template {
+    let (mut attr, its) = (Attr::dummy(), &trace.event.attr);
+    // Events that share a ring must share a clock.
+    attr.flags |= its.flags & AttrFlags::USE_CLOCKID;
+    attr.clockid = its.clockid;
+    Template::new(attr, "dummy:u", Events::Sideband, None)
+}

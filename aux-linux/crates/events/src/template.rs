@@ -46,9 +46,10 @@ impl Template {
         }
     }
 
-    /// Whether the file needs it: it was opened, and does more than keep time.
+    /// Whether the file needs it: it was opened, and writes something.
     pub fn is_listed(&self) -> bool {
-        let writes = !self.times_tasks || self.event.attr.flags.contains(AttrFlags::MMAP2);
+        let records = AttrFlags::MMAP2 | AttrFlags::TEXT_POKE;
+        let writes = self.purpose != Events::Sideband || self.event.attr.flags.intersects(records);
         writes && !self.event.ids.is_empty()
     }
 

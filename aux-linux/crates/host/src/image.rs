@@ -1,5 +1,6 @@
 //! An image of the running kernel, as perf reads one: `kallsyms`, `modules`, and the code in `kcore`.
 
+use std::collections::BinaryHeap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -14,6 +15,7 @@ use object::{NativeEndian, ReadCache, U16, U64, pod};
 
 /// Nothing says where the last function of a module ends, so this much is kept after each symbol.
 const REACH: u64 = 64 << 10;
+const PIECE: u64 = 256 << 10;
 /// The largest page.
 const ALIGNMENT: u64 = 64 << 10;
 
@@ -57,12 +59,14 @@ impl KernelImage {
         })
     }
 
-    /// The patches to the kernel's text must be on record from before this.
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        (self.write(folder)).context(format_args!("save the kernel's image in {folder:?}"))
+    /// The patches to the kernel's text must be on record from before this. It calls `meanwhile`
+    /// every few milliseconds.
+    pub fn save(&self, folder: &Path, meanwhile: &mut dyn FnMut()) -> Result<()> {
+        (self.write(folder, meanwhile))
+            .context(format_args!("save the kernel's image in {folder:?}"))
     }
 
-    fn write(&self, folder: &Path) -> io::Result<()> {
+    fn write(&self, folder: &Path, meanwhile: &mut dyn FnMut()) -> io::Result<()> {
         create_private_folder(folder)?;
         let create = |name| {
             let mut options = File::options();
@@ -73,14 +77,15 @@ impl KernelImage {
                 .mode(PRIVATE))
             .open(folder.join(name))
         };
-        let symbols = fs::read_to_string("/proc/kallsyms")?;
-        let code = code_ranges(&symbols);
+        let mut symbols = Vec::new();
+        copy(&mut File::open("/proc/kallsyms")?, &mut symbols, meanwhile)?;
+        let code = code_ranges(&String::from_utf8_lossy(&symbols));
         if code.is_empty() {
             return Err(io::Error::other(
                 "kernel.kptr_restrict hides its addresses; set that to 1",
             ));
         }
-        create("kallsyms")?.write_all(symbols.as_bytes())?;
+        create("kallsyms")?.write_all(&symbols)?;
         create("modules")?.write_all(&fs::read("/proc/modules").unwrap_or_default())?;
 
         let mut parts = Vec::new();
@@ -122,10 +127,8 @@ impl KernelImage {
             table.push(segment);
             (&self.memory).seek(SeekFrom::Start(source))?;
             out.seek(SeekFrom::Start(offset))?;
-            offset += io::copy(
-                &mut io::BufReader::with_capacity(1 << 20, (&self.memory).take(end - start)),
-                &mut out,
-            )?;
+            copy(&mut (&self.memory).take(end - start), &mut out, meanwhile)?;
+            offset += end - start;
         }
         header.e_phnum = U16::new(NativeEndian, table.len() as u16);
         header.e_phoff = U64::new(NativeEndian, size_of_val(&header) as u64);
@@ -134,9 +137,19 @@ impl KernelImage {
     }
 }
 
+fn copy(from: &mut dyn Read, to: &mut dyn Write, meanwhile: &mut dyn FnMut()) -> io::Result<()> {
+    let mut piece = Vec::with_capacity(PIECE as usize);
+    while from.take(PIECE).read_to_end(&mut piece)? > 0 {
+        to.write_all(&piece)?;
+        piece.clear();
+        meanwhile();
+    }
+    Ok(())
+}
+
 /// The kernel's own text, and then that of its modules and of what it has generated.
 fn code_ranges(symbols: &str) -> Vec<Range<u64>> {
-    let (mut own, mut others) = (0..0, std::collections::BTreeSet::new());
+    let (mut own, mut others) = (0..0, BinaryHeap::new());
     for line in symbols.lines() {
         let mut fields = line.split_ascii_whitespace();
         let address = fields
@@ -145,14 +158,12 @@ fn code_ranges(symbols: &str) -> Vec<Range<u64>> {
         match (address, fields.next(), fields.next(), fields.next()) {
             (Some(address), _, Some("_stext"), None) => own.start = address,
             (Some(address), _, Some("_etext"), None) => own.end = address,
-            (Some(address @ 1..), Some("t" | "T" | "w" | "W"), _, Some(_)) => {
-                drop(others.insert(address))
-            }
+            (Some(address @ 1..), Some("t" | "T" | "w" | "W"), _, Some(_)) => others.push(address),
             _ => {}
         }
     }
     let mut ranges: Vec<Range<u64>> = Vec::new();
-    for address in others {
+    for address in others.into_sorted_vec() {
         let end = address.saturating_add(REACH);
         match ranges.last_mut().filter(|last| address <= last.end) {
             Some(last) => last.end = end,

@@ -63,7 +63,7 @@ fn unsupported(errno: Errno, attr: &Attr) -> &'static str {
     } else if attr.bp_type != 0 {
         "a breakpoint has 1, 2, 4 or 8 bytes and is aligned to them; on x86 it is w, rw or x"
     } else if errno == Errno::NOENT {
-        "this CPU does not have that event"
+        "this CPU does not have that event, or its cgroup has no perf_event controller"
     } else {
         "the driver does not accept these terms and modifiers here, or not in this group; try the event alone, without terms"
     }

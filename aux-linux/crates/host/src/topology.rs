@@ -107,7 +107,10 @@ fn cpu_topology(system: &Sysfs, online: &[u32]) -> Vec<u8> {
                     .into_iter()
                     .for_each(|its| *its = id.unwrap_or(-1));
             }
-            lists.push(text(&list));
+            // perf finds what follows the lists as if each were padded so.
+            let mut padded = list.into_bytes();
+            padded.resize(padded.len() | 63, 0);
+            lists.push(string(&padded));
         }
         (lists, ids)
     };

@@ -60,6 +60,13 @@ pub mod feature {
     pub const PMU_CAPS: u8 = 31;
 }
 
+/// The names in a folder that holds a recording with an image of its kernel.
+pub mod folder {
+    pub const RECORDING: &str = "data";
+    /// The host's image is in a folder of this name, and each guest's in one that starts so.
+    pub const IMAGE: &str = "kcore_dir";
+}
+
 /// The first word of an AUXTRACE_INFO record.
 pub mod auxtrace_type {
     pub const INTEL_PT: u32 = 1;

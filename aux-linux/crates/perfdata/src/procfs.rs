@@ -1,5 +1,6 @@
 //! Running tasks and the kernel, as `/proc` describes them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
@@ -21,8 +22,11 @@ fn numbered(folder: &str) -> Vec<i32> {
         .collect()
 }
 
-pub fn processes() -> Vec<i32> {
-    numbered("/proc")
+pub fn processes() -> BTreeSet<i32> {
+    // Collecting would bring in a sort, for which a board has no room.
+    let mut all = BTreeSet::new();
+    all.extend(numbered("/proc"));
+    all
 }
 
 /// The threads of `pid`; none once it has gone.
@@ -85,7 +89,7 @@ pub fn describe_namespaces(records: &mut Sideband, pid: u32, tid: u32) {
 }
 
 /// The processes that run as `uid`, and let that user trace them.
-pub fn processes_of(uid: u32) -> Vec<i32> {
+pub fn processes_of(uid: u32) -> BTreeSet<i32> {
     let mut all = processes();
     all.retain(|pid| fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == uid));
     all

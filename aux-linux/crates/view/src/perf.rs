@@ -129,7 +129,7 @@ impl Perf {
                 .iter()
                 .flat_map(|root| ["--symfs".as_ref(), root.as_os_str()]),
         );
-        source.give_to(&mut command)?;
+        let _copy = source.give_to(&mut command)?;
         let mut complaints = tempfile::tempfile().context("make a temporary file")?;
         command.stderr(complaints.try_clone().context("make a temporary file")?);
         let (pipe, writer) = io::pipe().context("make a pipe")?;

@@ -2,15 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 use aux_base::{Context, Error, Result};
+use aux_perfdata::layout::folder::{IMAGE, RECORDING};
+use aux_perfdata::read::extract::create_new;
 use aux_perfdata::read::repair::repair;
 use aux_perfdata::read::story::Story;
 use aux_perfdata::read::survey::Survey;
 use aux_perfdata::read::{Flaw, Input, Reader};
+use tempfile::TempDir;
 
 pub struct Source {
     /// These two are of the chosen snapshot alone.
@@ -27,7 +31,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// `file` is the recording in `folder`, if `perf record --kcore` made it. The default `snapshot` is the last.
+    /// `file` is the recording in `folder`, if `record --kcore` made it. The default `snapshot` is the last.
     pub fn open(mut file: File, folder: Option<PathBuf>, snapshot: Option<u64>) -> Result<Self> {
         let metadata = file.metadata().context("examine the recording")?;
         let mut flaws = Vec::new();
@@ -65,12 +69,8 @@ impl Source {
     }
 
     /// Makes it the input of a perf command. That gets a copy if it could not read the original, or
-    /// would read too much.
-    pub(crate) fn give_to(&self, perf: &mut Command) -> Result<()> {
-        if let Some(folder) = &self.folder {
-            perf.arg("-i").arg(folder).stdin(Stdio::null());
-            return Ok(());
-        }
+    /// would read too much. The result must outlast the command.
+    pub(crate) fn give_to(&self, perf: &mut Command) -> Result<Option<TempDir>> {
         let needs_repair = || {
             let trial = repair(
                 read(&self.file, None)?,
@@ -80,14 +80,37 @@ impl Source {
             );
             trial.map(|trial| !trial.changes.is_empty() || !trial.flaws.is_empty())
         };
-        let mut input = self.file.try_clone().context("read the recording")?;
-        if self.snapshot.is_some_and(|(_, count)| count > 1) || needs_repair()? {
-            input = temporary()?;
-            rewrite(read(&self.file, self.snapshot)?, &input)?;
-        }
-        perf.args(["-i", "/proc/self/fd/0"]).stdin(input);
-        Ok(())
+        let is_copied = self.snapshot.is_some_and(|(_, count)| count > 1) || needs_repair()?;
+        let copy_to = |copy: File| rewrite(read(&self.file, self.snapshot)?, &copy).map(|_| copy);
+        let Some(folder) = &self.folder else {
+            let input = match is_copied {
+                true => copy_to(temporary()?)?,
+                false => self.file.try_clone().context("read the recording")?,
+            };
+            perf.args(["-i", "/proc/self/fd/0"]).stdin(input);
+            return Ok(None);
+        };
+        let twin = is_copied.then(|| twin_of(folder)).transpose();
+        let twin =
+            match twin.context(format_args!("make a folder in {:?}", std::env::temp_dir()))? {
+                Some((twin, file)) => copy_to(file).map(|_| Some(twin))?,
+                None => None,
+            };
+        let path = twin.as_ref().map_or(&**folder, TempDir::path);
+        perf.arg("-i").arg(path).stdin(Stdio::null());
+        Ok(twin)
     }
+}
+
+/// A folder that has the kernel's image of `folder`, and an empty recording.
+fn twin_of(folder: &Path) -> io::Result<(TempDir, File)> {
+    let twin = tempfile::tempdir()?;
+    symlink(
+        std::path::absolute(folder)?.join(IMAGE),
+        twin.path().join(IMAGE),
+    )?;
+    let file = create_new(&twin.path().join(RECORDING))?;
+    Ok((twin, file))
 }
 
 fn temporary() -> Result<File> {

@@ -106,18 +106,6 @@ impl Recording {
         self.script(perf).stderr
     }
 
-    pub(super) fn use_bundle(&mut self, tar: &[u8]) {
-        let archive = self.cache.path().join("bundle.tar");
-        std::fs::write(&archive, tar).unwrap();
-        host::stdout(
-            Command::new("tar")
-                .arg("xf")
-                .arg(archive)
-                .current_dir(self.cache.path()),
-        );
-        self.root = None;
-    }
-
     /// The lines of perf's standard error that another way of writing the file could have spared.
     fn avoidable(&self, warnings: &str) -> Vec<String> {
         let mut unavoidable = vec![

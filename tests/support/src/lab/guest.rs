@@ -1,11 +1,13 @@
 //! One test's turn in a shared guest.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
+
+use tempfile::{NamedTempFile, TempDir};
 
 use super::machine::{printed_path, tools};
 use super::qemu::{PATIENCE, Qemu, Reply};
@@ -250,10 +252,10 @@ impl Guest {
         self.put(&format!("bin/{name}"), &std::fs::read(program).unwrap());
     }
 
-    /// Gives this turn an `aux-linux` with the feature `flight`, which the board build lacks.
-    pub fn install_flight_recorder(&mut self) {
+    /// Gives this turn an `aux-linux` with the features `flight` and `events`, which the board build lacks.
+    pub fn install_larger_recorder(&mut self) {
         static BUILT: LazyLock<PathBuf> =
-            LazyLock::new(|| printed_path("tests/cross/build", "--flight aarch64"));
+            LazyLock::new(|| printed_path("tests/cross/build", "--flight --events aarch64"));
         if self.machine.0.is_arm() && std::env::var_os("AUX_LAB_RECORDER").is_none() {
             self.install(&BUILT);
         }
@@ -296,6 +298,37 @@ impl Guest {
         self.put("bin/perf", format!("#!/bin/sh\n{run} \"$@\"\n").as_bytes());
     }
 
+    /// Gives this turn Debian 13's programs, its newest perf and that one's tests, in `/perf`. The
+    /// command `desk` runs a line of bash among them, where `/case` and `aux-linux` are the same.
+    pub fn install_desk(&mut self) {
+        self.discard_afterwards();
+        let arguments = ["x86 desk", "arm desk"][usize::from(self.machine.0.is_arm())];
+        let archive = printed_path("tests/lab/setup", arguments);
+        self.put("/tmp/desk.tar", &std::fs::read(archive).unwrap());
+        let install = "set -e; mkdir /desk; tar xf /tmp/desk.tar -C /desk; rm /tmp/desk.tar; \
+            cp $(which aux-linux) /bin/spin /bin/functions /desk/usr/bin; \
+            for folder in dev proc sys tmp case; do mount --rbind /$folder /desk/$folder; done";
+        self.root(install).ok();
+        let enter = "#!/bin/sh\nPATH=/usr/bin exec /bin/chroot /desk bash -c \"cd /case; $1\"\n";
+        self.put("bin/desk", enter.as_bytes());
+    }
+
+    /// Fetches a folder.
+    #[track_caller]
+    pub fn folder(&mut self, path: &str) -> TempDir {
+        self.root(&format!("tar -C {path} -cf /tmp/folder.tar ."))
+            .ok();
+        let (folder, mut archive) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
+        archive.write_all(&self.get("/tmp/folder.tar")).unwrap();
+        host::stdout(
+            Command::new("tar")
+                .arg("xf")
+                .arg(archive.path())
+                .current_dir(&folder),
+        );
+        folder
+    }
+
     /// Reads a regular file.
     #[track_caller]
     pub fn get(&mut self, path: &str) -> Vec<u8> {
@@ -312,10 +345,8 @@ impl Guest {
     /// all that perf has to find the traced programs by.
     #[track_caller]
     pub fn bundled_recording(&mut self, path: &str, bundle: &str) -> Recording {
-        self.root(&format!("tar -C {bundle} -cf /tmp/bundle.tar ."))
-            .ok();
         let mut recording = self.recording(path);
-        recording.use_bundle(&self.get("/tmp/bundle.tar"));
+        (recording.cache, recording.root) = (self.folder(bundle), None);
         recording
     }
 

@@ -15,13 +15,14 @@ use super::{AuxRecord, Block, Chunk, Counters, Recording};
 use crate::host;
 
 /// The kinds that claim to be sure.
-const CERTAIN: [&str; 6] = [
+const CERTAIN: [&str; 7] = [
     "truncated",
     "lost_records",
     "partial",
     "overrun",
     "write_failed",
     "detached",
+    "lost_samples",
 ];
 const RECORD_LOST: u32 = 2;
 const PARTIAL: u64 = 4;
@@ -46,6 +47,13 @@ pub struct Gap {
     earliest: u64,
     latest: u64,
     possible: bool,
+}
+
+impl Gap {
+    /// Whether it can excuse missing trace.
+    fn is_in_trace(&self) -> bool {
+        self.kind != "collision" && self.kind != "lost_samples"
+    }
 }
 
 fn gaps_in(report: &Value) -> Vec<Gap> {
@@ -191,7 +199,9 @@ impl Evidence<'_> {
             let real = match &gap.kind[..] {
                 "truncated" => flagged(1),
                 "partial" => flagged(PARTIAL),
-                "lost_records" => self.file.record_counts.contains_key(&RECORD_LOST),
+                "lost_records" | "lost_samples" => {
+                    self.file.record_counts.contains_key(&RECORD_LOST)
+                }
                 "detached" => self.report["notes"].to_string().contains("setuid"),
                 _ => false,
             };
@@ -240,7 +250,7 @@ impl Evidence<'_> {
     fn blocks_are_accounted_for(&self, gaps: &[Gap]) -> Result<(), String> {
         let (serials, runs) = (self.file.serials(), self.file.runs());
         let ring_of = |queue| runs.iter().find(|run| run.queue == queue).unwrap().cpu;
-        let gaps: Vec<&Gap> = gaps.iter().filter(|gap| gap.kind != "collision").collect();
+        let gaps: Vec<&Gap> = gaps.iter().filter(|gap| gap.is_in_trace()).collect();
         let mut excused: Vec<Span> = (gaps.iter())
             .map(|gap| self.span(gap.cpu, gap.earliest, gap.latest))
             .collect();
@@ -369,7 +379,7 @@ fn check_stream(stream: &Value, bytes: &[u8], runs: &[Chunk], gaps: &[Gap]) -> R
         offset = start + run.bytes.len();
         for gap in gaps
             .iter()
-            .filter(|gap| gap.cpu == cpu && gap.kind != "collision")
+            .filter(|gap| gap.cpu == cpu && gap.is_in_trace())
         {
             let into = gap.position.wrapping_sub(run.position);
             let inside = (1..run.bytes.len().saturating_sub(7) as u64).contains(&into);

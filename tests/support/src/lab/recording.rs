@@ -81,20 +81,23 @@ pub(super) fn number(bytes: &[u8], at: usize, len: usize) -> u64 {
 }
 
 fn parse_attr(bytes: &[u8]) -> Attr {
-    const FIELDS: [(&str, usize, usize); 15] = [
+    const FIELDS: [(&str, usize, usize); 18] = [
         ("type", 0, 4),
         ("config", 8, 8),
         ("sample_period", 16, 8),
         ("sample_type", 24, 8),
         ("read_format", 32, 8),
         ("wakeup", 48, 4),
+        ("bp_type", 52, 4),
         ("config1", 56, 8),
         ("config2", 64, 8),
         ("branch_sample_type", 72, 8),
         ("sample_regs_user", 80, 8),
+        ("sample_stack_user", 88, 4),
         ("clockid", 92, 4),
         ("sample_regs_intr", 96, 8),
         ("aux_watermark", 104, 4),
+        ("sample_max_stack", 108, 2),
         ("aux_sample_size", 112, 4),
         ("aux_action", 116, 4),
     ];
@@ -151,10 +154,10 @@ impl Recording {
         const ATTR: usize = 128;
         while !rest.is_empty() {
             let (kind, record) = (number(rest, 0, 4), number(rest, 6, 2) as usize);
-            let payload = if kind == 71 {
-                number(rest, 8, 8) as usize
-            } else {
-                0
+            let payload = match kind {
+                66 => number(rest, 8, 4) as usize,
+                71 => number(rest, 8, 8) as usize,
+                _ => 0,
             };
             let whole;
             (whole, rest) = rest.split_at(record + payload);
@@ -164,6 +167,7 @@ impl Recording {
                     attrs.extend([attr, &words(&[HEADER + ids.len(), its_ids.len()])].concat());
                     ids.extend(its_ids);
                 }
+                66 => drop(features.insert(1, whole[record..].to_vec())),
                 80 => drop(features.insert(number(whole, 8, 8), whole[16..].to_vec())),
                 _ => {
                     chunks.extend((kind == 71).then_some(data.len()));

@@ -180,7 +180,7 @@ impl ProcessHistory {
                 known.retain(|&pid| procfs::lineage(pid).is_some());
                 known.clone()
             }
-            None => procfs::processes().into_iter().collect(),
+            None => procfs::processes(),
         };
         let dropped = std::mem::replace(&mut self.older, std::mem::take(&mut self.newer));
         self.forgot |= !dropped.records.is_empty();

@@ -127,7 +127,7 @@ impl Source for Cpu {
         // A thousand for each word, so that a short hole is well above a reading's noise.
         1000 * match events {
             Events::Trace => self.traced - self.staleness.take(),
-            Events::Sideband => self.ran,
+            Events::Sideband | Events::Samples => self.ran,
         } as i64
     }
 

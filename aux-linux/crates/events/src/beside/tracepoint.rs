@@ -1,6 +1,9 @@
 //! The kernel's tracepoints: their numbers, and the formats by which perf reads their samples.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
 use aux_base::event::EventSpec;
 use aux_base::{Context, Error, ErrorKind, Result};
@@ -26,6 +29,14 @@ fn tracefs() -> Result<Sysfs> {
              and if that folder is empty, `mount -t tracefs none /sys/kernel/tracing`",
         )
     })
+}
+
+/// Some files of tracefs give nothing after the first read, so that must have room for all.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut text) = (File::open(path)?, vec![0; 64 << 10]);
+    let first = file.read(&mut text)?;
+    text.truncate(first);
+    file.read_to_end(&mut text).map(|_| text)
 }
 
 impl Tracepoints {
@@ -71,7 +82,7 @@ impl Tracepoints {
         let tracefs = tracefs()?;
         let sized = |file: &str| {
             let path = tracefs.path().join("events").join(file);
-            let text = std::fs::read(&path).context(format_args!("read {path:?}"))?;
+            let text = read(&path).context(format_args!("read {path:?}"))?;
             Ok::<_, Error>([(text.len() as u64).as_bytes(), &text].concat())
         };
         let of_system = |system: &str| {
@@ -87,7 +98,7 @@ impl Tracepoints {
             systems.push([system.as_bytes(), b"\0", &of_system(system)?].concat());
         }
         // The constant strings that fields point to.
-        let strings = std::fs::read(tracefs.path().join("printk_formats")).unwrap_or_default();
+        let strings = read(&tracefs.path().join("printk_formats")).unwrap_or_default();
         let (no_symbols, no_names) = (0_u32, 0_u64);
         let mut data = [
             TRACING_MAGIC,

@@ -106,8 +106,8 @@ impl Output {
         let mut losses = 0;
         for finding in findings {
             match finding {
-                Finding::Gap(GapKind::Collision | GapKind::LostSamples, ..)
-                | Finding::Reaches(_) => {}
+                Finding::Gap(GapKind::Collision, ..) | Finding::Reaches(_) => {}
+                Finding::Gap(GapKind::LostSamples, ..) => losses += 1,
                 Finding::Gap(kind, at, _) => {
                     self.breaks.add(at.0, room);
                     losses += u64::from(kind.is_loss());

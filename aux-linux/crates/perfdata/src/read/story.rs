@@ -159,6 +159,17 @@ impl Story {
             }
         }
         breaks.extend(survey.unlisted_breaks());
+        breaks.extend(
+            survey
+                .rings
+                .keys()
+                .filter(|_| survey.is_steered)
+                .map(|&ring| Break {
+                    kind: GapKind::Pause,
+                    ring,
+                    times: 0..=u64::MAX,
+                }),
+        );
         breaks.sort_by_key(|it| *it.times.start());
 
         let recording = reader.finish()?;

@@ -34,6 +34,8 @@ pub struct Survey {
     /// Whether `step//` made it.
     pub software: bool,
     pub filter: Option<String>,
+    /// Whether other events paused and resumed it, which leaves no record.
+    pub is_steered: bool,
     pub arch: Option<String>,
     pub cpuid: Option<String>,
     pub snapshot: bool,
@@ -236,6 +238,11 @@ impl Survey {
                 TraceHeader::IntelPt(pt) => pt.filter_text(),
                 _ => None,
             },
+            is_steered: recording
+                .events
+                .list
+                .iter()
+                .any(|event| event.attr.aux_action != 0),
             arch: recording.features.text(feature::ARCH),
             cpuid: recording.features.text(feature::CPUID),
             snapshot,

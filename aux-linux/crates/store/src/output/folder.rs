@@ -4,9 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub const RECORDING: &str = "data";
-/// The host's image is in a folder of this name, and each guest's in one that starts so.
-pub const IMAGE: &str = "kcore_dir";
+pub use aux_perfdata::layout::folder::{IMAGE, RECORDING};
 
 /// The recording in `path`, if that is a folder with one.
 pub fn recording_in(path: &Path) -> Option<PathBuf> {

@@ -28,7 +28,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
     }
 }
 
-/// Opens a file, standard input for `-`, or the folder that `perf record --kcore` makes.
+/// Opens a file, standard input for `-`, or the folder that `record --kcore` makes.
 pub(super) fn open_file(path: &Path) -> Result<File> {
     let file = if path == Path::new("-") {
         if io::stdin().is_terminal() {

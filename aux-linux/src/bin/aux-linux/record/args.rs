@@ -202,7 +202,7 @@ impl Args {
 
     /// A recorder with the events, their options and their filters.
     fn with_events(&self) -> Result<Recorder> {
-        let (mut recorder, mut options) = (Recorder::new(), self.records.options());
+        let (mut recorder, mut options) = (Recorder::new(), self.records.0.clone());
         #[cfg(feature = "events")]
         self.sampling.apply(&mut options);
         let lists = self.event.iter().map(|list| parse_list(list));

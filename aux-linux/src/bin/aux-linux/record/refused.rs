@@ -67,8 +67,7 @@ const ADVICE: &[(&str, &str)] = &[
     #[cfg(not(feature = "events"))]
     (
         "-u --uid -G --cgroup -F --freq --strict-freq -g --call-graph --user-callchains --kernel-callchains \
-         -b --branch-any -j --branch-filter --aux-sample -P --period -R --raw-samples --sample-mem-info \
-         --data-mmap --data-page-size --code-page-size --transaction",
+         -b --branch-any -j --branch-filter --aux-sample",
         "this build lacks the cargo feature `events`",
     ),
     #[cfg(not(feature = "flight"))]

@@ -1,10 +1,7 @@
 //! The flags of `record` that need the feature `events`.
 
 use aux_base::quantity::{number, parse_bytes};
-use aux_core::SampleType;
-use aux_linux::{Error, EventOptions, Result};
-
-use super::records::level;
+use aux_linux::{Error, EventOptions, Level, Result};
 
 /// perf's, for `--aux-sample` alone.
 const DEFAULT_AUX_SAMPLE: u32 = 4096;
@@ -52,48 +49,14 @@ pub(super) struct SamplingFlags {
     /// Keep trace only in the samples of the trace event's group, this much in each [default: 4K]
     #[arg(long, value_name = "SIZE", num_args = 0..=1, require_equals = true, default_missing_value = "0", value_parser = parse_aux_sample)]
     aux_sample: Option<u32>,
-    /// Put the period in each sample
-    #[arg(short = 'P', long)]
-    period: bool,
-    /// Put the event's raw fields in each sample
-    #[arg(short = 'R', long)]
-    raw_samples: bool,
-    /// Put the source of the data in each sample
-    #[arg(long)]
-    sample_mem_info: bool,
-    /// Record the mappings of data
-    #[arg(long)]
-    data_mmap: bool,
-    /// Put the size of the data's page in each sample
-    #[arg(long)]
-    data_page_size: bool,
-    /// Put the size of the code's page in each sample
-    #[arg(long)]
-    code_page_size: bool,
-    /// Put the flags of a transaction in each sample
-    #[arg(long)]
-    transaction: bool,
 }
 
 impl SamplingFlags {
     pub fn apply(&self, options: &mut EventOptions) {
-        for (field, is_set) in [
-            (SampleType::PERIOD, self.period),
-            (
-                SampleType::RAW | SampleType::TIME | SampleType::CPU,
-                self.raw_samples,
-            ),
-            (SampleType::DATA_SRC, self.sample_mem_info),
-            (SampleType::DATA_PAGE_SIZE, self.data_page_size),
-            (SampleType::CODE_PAGE_SIZE, self.code_page_size),
-            (SampleType::TRANSACTION, self.transaction),
-        ] {
-            options.fields |= if is_set { field } else { SampleType::empty() };
-        }
-        options.data_mappings |= self.data_mmap;
         (options.frequency, options.strict_frequency) = (self.freq, self.strict_freq);
         options.call_graph = (self.call_graph.clone()).or(self.frame_pointers.then(|| "fp".into()));
-        options.call_graph_of = level(self.user_callchains, self.kernel_callchains);
+        options.call_graph_of = (self.user_callchains.then_some(Level::User))
+            .or(self.kernel_callchains.then_some(Level::Kernel));
         options.branches = (self.branch_filter.clone()).or(self.branch_any.then(|| "any".into()));
         options.aux_sample_bytes = self.aux_sample;
         options.cgroups.clone_from(&self.cgroup);

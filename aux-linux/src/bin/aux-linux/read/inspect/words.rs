@@ -194,7 +194,7 @@ fn write_verdict(out: &mut dyn Write, survey: &Survey) -> io::Result<()> {
             _ if survey.total(|ring| ring.samples) > 0 => {
                 "No ring loss, and each sample has the moment before it"
             }
-            (_, 0) => "Whole: no ring loss",
+            (_, 0) if !survey.is_steered => "Whole: no ring loss",
             _ => "No ring loss between the pauses",
         };
         return writeln!(
