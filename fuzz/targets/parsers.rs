@@ -5,12 +5,15 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use aux_base::event::EventSpec;
+use aux_base::event::{EventSpec, Form, parse_list};
 use aux_base::field::Field;
 use aux_base::quantity::{parse_bytes, parse_duration};
-use aux_base::{Bytes, Switch, cpus};
+use aux_base::{Bytes, EventOptions, Switch, cpus};
 use aux_core::sizing::PageSize;
 use aux_core::{Attr, Driver};
+use aux_events::pmu::Scope;
+use aux_events::{List, Manner};
+use aux_host::Sysfs;
 use aux_linux::plan::{Machine, Memlock, Plan, RingSizes};
 use aux_linux::{ErrorKind, Result};
 
@@ -23,6 +26,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     cpu_list(text);
     format_file(text);
     event(text);
+    event_list(text);
+    attrs(text);
 });
 
 fn accepted<T>(result: Result<T>) -> Option<T> {
@@ -210,14 +215,18 @@ fn event(text: &str) {
     let Some(event) = accepted(EventSpec::parse(text)) else {
         return;
     };
+    // Quotes hide commas, and a breakpoint's length has a slash of its own.
+    if event.form != Form::Named || text.contains(['\'', '{']) {
+        return;
+    }
     let written = text.split('/').nth(1).unwrap_or_default().split(',');
-    let is_numeric = |term: &&str| {
+    let is_kept = |term: &&str| {
         let name = term.split('=').next().unwrap().trim();
         !term.is_empty() && !term.starts_with('@') && name != "name"
     };
     assert_eq!(
-        written.map(str::trim).filter(is_numeric).count(),
-        event.terms.len()
+        written.map(str::trim).filter(is_kept).count(),
+        event.terms.len() + event.words.len()
     );
     for radix in [10, 16] {
         let terms = event.terms.iter().map(|(name, value)| match radix {
@@ -235,5 +244,47 @@ fn event(text: &str) {
             (&again.pmu, &again.terms, &again.sink),
             (&event.pmu, &event.terms, &event.sink)
         );
+    }
+}
+
+/// A list means the same beside others, and in a group its events change only in being members.
+fn event_list(text: &str) {
+    let Some(events) = accepted(parse_list(text)) else {
+        return;
+    };
+    assert!(!events[0].is_member && events.len() <= 1 + text.matches(',').count());
+    let twice = parse_list(&format!("{text},{text}")).unwrap();
+    assert_eq!(twice, [&events[..], &events].concat());
+    if !text.contains('{') {
+        let mut grouped = parse_list(&format!("{{{text}}}")).unwrap();
+        assert!((grouped[1..].iter_mut()).all(|event| std::mem::take(&mut event.is_member)));
+        assert_eq!(grouped, events);
+    }
+}
+
+/// On a hybrid machine with Intel PT, whatever opens has the trace event first, and all of the rest sample.
+fn attrs(text: &str) {
+    static MACHINE: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
+        let root = tempfile::tempdir().unwrap();
+        for file in "intel_pt/type=8 intel_pt/format/pt=config:0 intel_pt/format/tsc=config:10 \
+                     cpu_core/type=4 cpu_core/cpus=0 cpu_core/format/event=config:0-7 \
+                     cpu_core/events/mem-loads=event=0xcd cpu_atom/type=9 cpu_atom/cpus=1"
+            .split(' ')
+        {
+            let (path, text) = file.split_once('=').unwrap();
+            let path = Sysfs::at(root.path()).pmus().path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        root
+    });
+    let scope = Scope { cpus: &[0, 1], ..Scope::default() };
+    let (sysfs, options) = (Sysfs::at(MACHINE.path()), EventOptions::default());
+    match List::new(&sysfs, Some(text), &options, scope, &Manner::default()) {
+        Ok(List { templates, .. }) => {
+            assert!(templates[0].event.attr.kind == 8 && !templates[0].is_member);
+            assert!(templates[1..].iter().all(|it| it.event.attr.kind != 8 && it.event.attr.sample_period > 0));
+        }
+        Err(error) => assert!(!error.to_string().contains(|c: char| c.is_control() && c != '\n'), "{error:?}"),
     }
 }

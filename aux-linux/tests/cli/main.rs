@@ -8,6 +8,7 @@ mod extract;
 mod foreign;
 mod inspect;
 mod manuals;
+mod perfs_flags;
 mod plan;
 mod repair;
 mod show;

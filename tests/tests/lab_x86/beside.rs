@@ -30,9 +30,8 @@ fn samples_of_each_kind_are_in_the_file_with_the_trace() {
             .unwrap();
         // Guests place a program at the same address each time.
         let address = 0x5555_5555_4000 + u64::from_str_radix(offset, 16).unwrap();
-        let script = format!(
-            "RECORD {CHURN} -e cpu-clock/freq=2000,call-graph=fp/u,mem:{address:#x}:x -- churn 77"
-        );
+        let script =
+            format!("RECORD {CHURN} -e cpu-clock/freq=2000/u,mem:{address:#x}:x -- churn 77");
         let (recorded, _) = Recorded::unjudged(&mut guest, User::Root, &script, 1);
         let file = &recorded.assert_lossless().file;
         file.assert_shows(&["after_churn"]);
@@ -47,6 +46,20 @@ fn samples_of_each_kind_are_in_the_file_with_the_trace() {
         assert!(lines_with(file, "-G -F event,ip,sym", "after_churn") >= 19);
         assert_eq!(recorded.number("samples"), file.record_counts[&9] as u64);
         assert!(file.show(Perf::Newest, "").contains("after_churn"));
+
+        guest
+            .root("aux-linux record -e cpu-clock:u --call-graph dwarf -- spin 3")
+            .ok();
+        let stacks = guest
+            .recording("perf.data")
+            .run_perf(Perf::Newest, "script --no-itrace -F ip,sym")
+            .ok()
+            .stdout;
+        assert!(
+            stacks
+                .split("\n\n")
+                .any(|stack| stack.contains("spinning") && stack.contains("main"))
+        );
     }
 }
 
@@ -54,9 +67,9 @@ fn samples_of_each_kind_are_in_the_file_with_the_trace() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn a_flood_of_samples_costs_no_trace_and_each_lost_one_is_counted() {
     let mut guest = with_tracepoints(NEW_COUNTED.guest(""));
-    // Each sample has 16 KiB of stack, and storage takes 8 MB/s.
+    // Each sample has 16 KiB of stack, and storage takes 1.3 MB/s.
     let flags = format!("{CHURN} --call-graph dwarf,16384 --staging 1M");
-    let script = to_slow_storage(&flags, "sh -c 'churn 600; spin 40'", 64, 8);
+    let script = to_slow_storage(&flags, "sh -c 'churn 200; spin 40'", 64, 50);
     let (recorded, output) = Recorded::unjudged(&mut guest, User::Root, &script, 0);
     output.says(&["sample overflow", "fewer samples"]);
     recorded.assert_accounted();
@@ -65,7 +78,7 @@ fn a_flood_of_samples_costs_no_trace_and_each_lost_one_is_counted() {
     let gaps = recorded.report["gaps"].as_array().unwrap().iter();
     let lost: u64 = gaps.map(|gap| gap["amount"].as_u64().unwrap()).sum();
     assert!(lost > 0);
-    assert_eq!(recorded.number("samples") + lost, 600);
+    assert_eq!(recorded.number("samples") + lost, 200);
 
     // With no privilege, and as much trace as the guest can make.
     guest.load(flood(&guest));

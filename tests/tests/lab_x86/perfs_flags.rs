@@ -21,8 +21,9 @@ fn each_flag_and_group_opens_what_the_newest_perf_opens() {
     let lines = [
         "-e intel_pt//u --per-thread -T --switch-events --sample-cpu",
         "-e intel_pt//u --no-switch-events -d -W --phys-data --namespaces -s -z",
-        "-e intel_pt// -e cs --all-user -B --buildid-mmap -P -R",
-        "-e intel_pt//u,faults --all-kernel --no-buildid-mmap --data-page-size --code-page-size",
+        // perf chooses whether to record patches before it applies these two, so the trace agrees with them.
+        "-e intel_pt//u -e cs --all-user -B --buildid-mmap -P -R",
+        "-e intel_pt//k,faults:u --all-kernel --no-buildid-mmap --data-page-size --code-page-size",
         "-e intel_pt//u,cpu-clock:uI -F 999 -g --user-callchains --sample-mem-info --data-mmap",
         "-e intel_pt//u -e '{task-clock,minor-faults/freq=7/}:kH' -c 50000 --call-graph dwarf,4096",
         "-e intel_pt//u -e sched:sched_switch -e mem:0x1000/8:w:u -e mem:0x2000:x -e software/config=2,period=3/",
@@ -108,6 +109,7 @@ fn each_flag_brings_its_records() {
         1
     );
 
+    guest.load("");
     let script = "RECORD -s -e intel_pt//u,faults:u -- threads 3 2";
     let recorded = Recorded::by(&mut guest, User::Unprivileged, script);
     let file = &recorded.assert_lossless().file;
@@ -229,11 +231,9 @@ fn perf_inject_gives_from_our_files_what_it_gives_from_perfs() {
         }
         let then = "perf inject --jit -i perf.data -o jit.data && \
             perf script -i jit.data --itrace=be -F ip,sym | grep -oE 'jitted|error'";
-        let jitted = BTreeSet::from(["jitted".to_owned()]);
-        assert_eq!(
-            by_both(&mut guest, "-e intel_pt//u -- jit 5", then),
-            [jitted.clone(), jitted]
-        );
+        let [ours, perfs] = by_both(&mut guest, "-e intel_pt//u -- jit 5", then);
+        assert!(perfs.contains("jitted"));
+        assert_eq!(Vec::from_iter(ours), ["jitted"]);
 
         let then = "perf inject -i perf.data -o lbr.data --itrace=i100usl64 --strip && \
             perf report -i lbr.data --stats | grep -oE 'AUXTRACE |SAMPLE' && \

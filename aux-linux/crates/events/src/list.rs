@@ -112,7 +112,10 @@ impl List {
 
         for Template { event, purpose, .. } in &mut templates {
             let attr = &mut event.attr;
-            attr.sample_type |= options.fields;
+            attr.sample_type |= match purpose {
+                Events::Samples => options.fields,
+                _ => options.fields - SampleType::RAW,
+            };
             if manner.per_cpu {
                 attr.sample_type |= SampleType::TIME | SampleType::CPU;
             }

@@ -53,7 +53,11 @@ pub(crate) fn templates(
             AttrFlags::BUILD_ID,
             options.mapping_ids.unwrap_or(manner.build_ids),
         ),
-        (AttrFlags::MMAP_DATA, options.data_mappings),
+        // An unwinder reads tables that lie outside the code.
+        (
+            AttrFlags::MMAP_DATA,
+            options.data_mappings || first.iter().any(|it| it.event.attr.sample_stack_user > 0),
+        ),
         (AttrFlags::NAMESPACES, options.namespaces),
         (
             AttrFlags::BPF_EVENT,

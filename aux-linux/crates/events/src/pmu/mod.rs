@@ -7,7 +7,7 @@ mod intel_pt;
 mod sink;
 mod spe;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use aux_base::event::{EventSpec, Form};
 use aux_base::mention::{CONTROL, SCHEDULE};

@@ -7,7 +7,7 @@ use aux_base::ErrorKind;
 use aux_base::field::Field;
 use aux_core::AttrFlags;
 
-const PT_FORMATS: &[(&str, &str)] = &[
+pub(crate) const PT_FORMATS: &[(&str, &str)] = &[
     ("type", "8"),
     ("format/pt", "config:0"),
     ("format/cyc", "config:1"),
@@ -31,8 +31,11 @@ const SKYLAKE_CAPS: &[(&str, &str)] = &[
 ];
 
 /// A sysfs tree with one PMU, whose files are `files`.
-pub(super) fn machine_with(pmu: &str, files: &[&[(&str, &str)]]) -> TempDir {
-    let root = TempDir::new().unwrap();
+pub(crate) fn machine_with(pmu: &str, files: &[&[(&str, &str)]]) -> TempDir {
+    with_pmu(TempDir::new().unwrap(), pmu, files)
+}
+
+pub(crate) fn with_pmu(root: TempDir, pmu: &str, files: &[&[(&str, &str)]]) -> TempDir {
     for (name, text) in files.concat() {
         let path = Sysfs::at(root.path()).pmus().path().join(pmu).join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

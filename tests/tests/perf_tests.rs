@@ -1,0 +1,139 @@
+//! The newest perf's own shell tests, with `perf record` sent to us, and its attrs on Arm.
+
+#[path = "cases/mod.rs"]
+pub mod cases;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use aux_test_support::lab::{Cpus, Guest, Kernel, Machine};
+
+use crate::cases::{TRACEFS, parity};
+
+const X86: Machine = Machine(Kernel::X86Newest, Cpus::Two);
+const ARM: Machine = Machine(Kernel::ArmNewest, Cpus::Two);
+
+/// These wait for, or count, the lines that `perf record -vvv` prints.
+const READ_DEBUG_TEXT: [&str; 3] = [
+    "per-thread recording",
+    "per-thread (incl. kernel) recording",
+    "SPE hang test",
+];
+
+fn with_desk(machine: Machine, module: &str) -> Guest {
+    let mut guest = machine.guest(module);
+    guest.timeout = Duration::from_secs(3600);
+    guest.install_larger_recorder();
+    guest.root(TRACEFS).ok();
+    guest.install_desk();
+    // One test looks for the recorder's own name in the trace.
+    guest
+        .root("mkdir ours front; cp /desk/usr/bin/aux-linux ours/perf")
+        .ok();
+    guest
+}
+
+/// The sub-tests of `script` that pass when `recorder` is `perf record`. One with none counts as one.
+fn passed(guest: &mut Guest, script: &str, recorder: &str) -> BTreeSet<String> {
+    let front = format!(
+        "#!/bin/sh\n[ \"$1\" != record ] || exec {recorder} \"$@\"\nexec /usr/bin/perf \"$@\"\n"
+    );
+    guest.put("front/perf", front.as_bytes());
+    let output = guest.root(&format!(
+        "desk 'PATH=/case/front:$PATH bash /perf/tests/shell/{script} 2>&1'"
+    ));
+    println!(
+        "{script} with {recorder} exits with {}:\n{}",
+        output.status, output.stdout
+    );
+    let mut passed = BTreeSet::new();
+    for section in output.stdout.split("--- Test ").skip(1) {
+        let (name, text) = section.split_once("---").unwrap();
+        let verdict = text
+            .lines()
+            .take_while(|line| !line.starts_with("---"))
+            .last();
+        passed.extend((verdict == Some("OK")).then(|| name.trim().to_owned()));
+    }
+    passed.extend(
+        output
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_suffix(": PASS"))
+            .map(String::from),
+    );
+    if passed.is_empty() && output.status == 0 {
+        passed.insert(script.into());
+    }
+    passed
+}
+
+fn pass_with_us(guest: &mut Guest, scripts: &[String]) {
+    let (mut all, mut lacking) = (0, Vec::new());
+    for script in scripts {
+        let [ours, perfs] =
+            ["/case/ours/perf", "/usr/bin/perf"].map(|it| passed(guest, script, it));
+        println!(
+            "{script}: {} pass with us, and {} with perf",
+            ours.len(),
+            perfs.len()
+        );
+        all += perfs.len();
+        lacking.extend(
+            perfs
+                .difference(&ours)
+                .filter(|name| !READ_DEBUG_TEXT.contains(&name.as_str()))
+                .cloned(),
+        );
+    }
+    assert!(all > 0, "nothing passes with perf itself");
+    assert_eq!(lacking, [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run perf-tests"]
+fn those_of_intel_pt() {
+    pass_with_us(
+        &mut with_desk(X86, "turns=1 rate=200000"),
+        &["test_intel_pt.sh".into()],
+    );
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run perf-tests"]
+fn those_of_spe() {
+    let scripts = ["test_arm_spe.sh", "test_arm_spe_fork.sh"].map(String::from);
+    pass_with_us(&mut with_desk(ARM, "rate=200000"), &scripts);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run perf-tests"]
+fn those_of_coresight() {
+    let mut guest = with_desk(ARM, "rate=250000");
+    let listed = guest
+        .root("cd /desk/perf/tests/shell; ls coresight/*.sh")
+        .ok()
+        .stdout;
+    pass_with_us(
+        &mut guest,
+        &Vec::from_iter(listed.lines().map(String::from)),
+    );
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run perf-tests"]
+fn each_flag_and_group_opens_on_arm_what_the_newest_perf_opens() {
+    let mut guest = with_desk(ARM, "");
+    let lines = [
+        "-W -d --phys-data --sample-cpu -e arm_spe_0/ts_enable=1,pa_enable=1,load_filter=1,store_filter=1,min_latency=30/",
+        "-e arm_spe_0/branch_filter=1,load_filter=0,store_filter=0/ -a -c 500009 --no-switch-events",
+        "-e arm_spe_0//u -k mono -T --per-thread",
+        "-e arm_spe_0//u -e cycles:u -e r11:k -e armv8_pmuv3_0/event=0x11,period=100000/ -g",
+        "-e cs_etm/timestamp=0/u -e cycles --call-graph dwarf -F 99 --per-thread -T",
+        "-e cs_etm/@tmc_etr0/k --kcore --per-thread",
+        "-e cs_etm/aux-action=start-paused/u -e cs/aux-action=pause/ -e cycles/aux-action=resume/ --per-thread",
+    ];
+    let found =
+        lines.map(|line| parity::unexplained(&mut guest, line, |it| format!("desk '{it}'")));
+    assert_eq!(found.concat(), [""; 0]);
+}
