@@ -35,8 +35,9 @@ fn with_desk(machine: Machine, module: &str) -> Guest {
 
 /// The sub-tests of `script` that pass when `recorder` is `perf record`. One with none counts as one.
 fn passed(guest: &mut Guest, script: &str, recorder: &str) -> BTreeSet<String> {
+    // The console then says what was running, should the kernel crash.
     let front = format!(
-        "#!/bin/sh\n[ \"$1\" != record ] || exec {recorder} \"$@\"\nexec /usr/bin/perf \"$@\"\n"
+        "#!/bin/sh\necho \"<2>$$: perf $*\" >/dev/kmsg\n[ \"$1\" != record ] || exec {recorder} \"$@\"\nexec /usr/bin/perf \"$@\"\n"
     );
     guest.put("front/perf", front.as_bytes());
     let output = guest.root(&format!(
@@ -128,10 +129,10 @@ fn each_flag_and_group_opens_on_arm_what_the_newest_perf_opens() {
         "-W -d --phys-data --sample-cpu -e arm_spe_0/ts_enable=1,pa_enable=1,load_filter=1,store_filter=1,min_latency=30/",
         "-e arm_spe_0/branch_filter=1,load_filter=0,store_filter=0/ -a -c 500009 --no-switch-events",
         "-e arm_spe_0//u -k mono -T --per-thread",
-        "-e arm_spe_0//u -e cycles:u -e r11:k -e armv8_pmuv3_0/event=0x11,period=100000/ -g",
+        "-e arm_spe_0//u -e cycles:u -e r11:k -e armv8_pmuv3/event=0x11,period=100000/ -g",
         "-e cs_etm/timestamp=0/u -e cycles --call-graph dwarf -F 99 --per-thread -T",
         "-e cs_etm/@tmc_etr0/k --kcore --per-thread",
-        "-e cs_etm/aux-action=start-paused/u -e cs/aux-action=pause/ -e cycles/aux-action=resume/ --per-thread",
+        "-e cs_etm/aux-action=start-paused/u -e cs/aux-action=pause/ -e cycles/aux-action=resume,period=10000000/ --per-thread",
     ];
     let found =
         lines.map(|line| parity::unexplained(&mut guest, line, |it| format!("desk '{it}'")));

@@ -440,6 +440,7 @@ fn description(prepared: &Prepared, capture: &OpenEvents) -> Description {
     let listed = Vec::from_iter(request.templates.iter().filter(|it| it.is_listed()));
     let mut extras = Extras {
         features: prepared.features.clone(),
+        is_traceless: configured.advice.discards,
         has_samples: request.has_samples(),
         #[cfg(feature = "events")]
         programs: prepared.programs.clone().map(|programs| programs as _),

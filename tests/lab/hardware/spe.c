@@ -3,6 +3,9 @@
 #include "arm.h"
 
 #define RECORD 39
+/* In PMBLIMITR. */
+#define FILL_MODE GENMASK(2, 1)
+#define DISCARD BIT(2)
 #define LARGEST_RECORD_LOG2 6
 
 static unsigned int spe = 1;
@@ -32,6 +35,8 @@ u64 lab_spe_id(void)
 static enum lab_state state(bool user)
 {
 	if (!(SYSREG(PMSCR) & (user ? PMSCR_EL1_E0SPE : PMSCR_EL1_E1SPE)) || !(SYSREG(PMBLIMITR) & PMBLIMITR_EL1_E))
+		return LAB_OFF;
+	if ((SYSREG(PMBLIMITR) & FILL_MODE) == DISCARD)
 		return LAB_OFF;
 	return SYSREG(PMBSR) & PMBSR_EL1_S ? LAB_INTERRUPTING : LAB_RUNNING;
 }

@@ -96,6 +96,26 @@ fn a_flood_of_samples_costs_no_trace_and_each_lost_one_is_counted() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
+fn an_event_that_is_throttled_stops_the_trace_only_from_its_group_and_that_is_a_gap() {
+    let mut guest = NEW_COUNTED.guest("");
+    guest.discard_afterwards();
+    guest
+        .root("echo 1000 >/proc/sys/kernel/perf_event_max_sample_rate")
+        .ok();
+    let script = "RECORD -e intel_pt//u,cpu-clock:u -c 100000 spin 20";
+    let (recorded, output) = Recorded::unjudged(&mut guest, User::Unprivileged, script, 0);
+    output.says(&["held samples back"]);
+    recorded.assert_lossless();
+
+    let script = "RECORD -e '{intel_pt//u,cpu-clock:u}' -c 100000 spin 20";
+    let (recorded, output) = Recorded::unjudged(&mut guest, User::Unprivileged, script, 0);
+    output.says(&["a longer period"]);
+    assert!(recorded.after.untraced() > 0);
+    recorded.assert_true([false, true]);
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
 fn samples_follow_the_switching_of_the_trace_into_each_file() {
     let mut guest = with_tracepoints(COUNTED.guest("watching=0"));
     let work = "churn 1; tell enable; churn 20; kill -USR2 $PPID; usleep 300000; churn 300; tell disable; churn 4000; true";
@@ -155,10 +175,10 @@ fn samples_hold_the_trace_before_them() {
         let line = format!(
             "aux-linux record --strict {flags} --aux-sample=8K -e '{{intel_pt//,cycles}}:u' -c 1000000 functions 10"
         );
-        guest
-            .user(&line)
-            .ok()
-            .says(&["cpu-clock samples in its place", "samples, with intel_pt"]);
+        guest.user(&line).ok().says(&[
+            "cpu-clock samples in place of cycles",
+            "samples, with intel_pt",
+        ]);
         let file = guest.recording("perf.data");
         assert!(file.chunks.is_empty());
         for perf in Perf::ALL {

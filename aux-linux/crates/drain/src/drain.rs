@@ -113,7 +113,13 @@ impl<K: Source, S: Sink> Drain<K, S> {
 
     /// What the user should know of the losses that were found.
     pub fn take_notes(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.cross_check.notes)
+        let mut notes = std::mem::take(&mut self.cross_check.notes);
+        notes.extend(self.copier.shared.throttled_trace.then(|| {
+            "an event in the trace's group sampled faster than kernel.perf_event_max_sample_rate, \
+             and the kernel stopped the trace with it; give it a longer period"
+                .into()
+        }));
+        notes
     }
 
     /// When [`Self::poll`] next has work.

@@ -1,7 +1,7 @@
 //! Follows the records of one pair: whose trace it is, and where that has gaps.
 
 use aux_core::monitor::{Action, Finding, Monitor};
-use aux_core::record::{Aux, Body, Header, Record, Records};
+use aux_core::record::{Aux, Body, Header, Record, Records, kind};
 use aux_core::{Attr, AuxFlags, Driver, GapKind, Position, SampleType, Width};
 use aux_perfdata::sideband::Trailer;
 use aux_perfdata::sink::{Queue, RecordSink};
@@ -21,6 +21,7 @@ pub(crate) struct Shared {
     first_tracer: Option<(u64, u32)>,
     /// The bytes that AUX records have told of. The rest of a ring's are the driver's padding.
     pub announced_bytes: u64,
+    pub throttled_trace: bool,
 }
 
 pub struct PairReader {
@@ -223,6 +224,12 @@ impl PairReader {
                 }
             }
             Body::AuxOutputHwId(id) => self.note_tracer(id.hw_id, record, copy, shared),
+            // Since Linux 6.16 a member that samples too often stops its whole group, until the next tick.
+            _ if record.header().kind == kind::THROTTLE => {
+                let at = self.monitor.announced();
+                self.watch(|monitor, report| monitor.gap(GapKind::Untraced, at, 0, report));
+                shared.throttled_trace = true;
+            }
             _ => {}
         }
         if let Some((what, [_, tid])) = What::of(record, self.wanted).zip(task) {

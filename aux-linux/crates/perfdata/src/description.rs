@@ -34,6 +34,8 @@ pub struct Extras {
     /// For each id: the id, its ring's index, its CPU and its thread.
     pub id_index: Vec<[u64; 4]>,
     pub has_samples: bool,
+    /// The hardware discards its trace. So the file is complete without any, and has no marks.
+    pub is_traceless: bool,
     pub programs: Option<Arc<dyn Programs>>,
 }
 

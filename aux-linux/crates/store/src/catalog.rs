@@ -63,7 +63,7 @@ impl Catalog {
             discarded: None,
             binaries,
             hardware_ids: Vec::new(),
-            has_trace: false,
+            has_trace: description.extras.is_traceless,
             flow: match description.promises_flow {
                 true => FlowSearch::START,
                 false => FlowSearch::Ended,

@@ -57,6 +57,7 @@ pub(super) struct Framer {
     pub packer: Option<Packer>,
     /// Marks that came once the size limit was reached.
     last_marks: Vec<u8>,
+    is_marked: bool,
     /// That of the trace event.
     attr: Attr,
     clock: fn() -> u64,
@@ -80,13 +81,12 @@ impl Framer {
         clock: fn() -> u64,
         cap: Option<u64>,
     ) -> Self {
-        let mut sideband = Vec::with_capacity(sideband_bytes + LAST_MARKS_ROOM as usize);
-        write_mark(&mut sideband, Mark::Begin, &attr, Trailer::default());
         Self {
             checkpointed: staging.offset(),
             staging,
             chunk: None,
-            sideband,
+            sideband: Vec::with_capacity(sideband_bytes + LAST_MARKS_ROOM as usize),
+            is_marked: false,
             sideband_limit: sideband_bytes,
             sample_room: 0,
             #[cfg(feature = "compress")]
@@ -101,6 +101,17 @@ impl Framer {
             #[cfg(feature = "flight")]
             tap: None,
         }
+    }
+
+    /// Promises a mark for each gap, and one at the end.
+    pub fn begin_marks(&mut self) {
+        self.is_marked = true;
+        write_mark(
+            &mut self.sideband,
+            Mark::Begin,
+            &self.attr,
+            Trailer::default(),
+        );
     }
 
     /// The chunk whose ring has yet to give some of it.
@@ -262,12 +273,14 @@ impl Framer {
         self.end_chunk_waiting();
         let capped = self.capped;
         // Without the end mark, a file that had no room for every other is not taken for whole.
-        write_mark(
-            &mut self.last_marks,
-            Mark::End,
-            &self.attr,
-            Trailer::default(),
-        );
+        if self.is_marked {
+            write_mark(
+                &mut self.last_marks,
+                Mark::End,
+                &self.attr,
+                Trailer::default(),
+            );
+        }
         let fitting = whole_records(&self.last_marks, LAST_MARKS_ROOM as usize);
         self.sideband.extend(&self.last_marks[..fitting]);
         self.cap = None;

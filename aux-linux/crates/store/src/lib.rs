@@ -217,6 +217,9 @@ impl Store {
         let attr = description.events[0].attr;
         let mut framer = Framer::new(filling, sideband_bytes, attr, clock, cap);
         framer.sample_room = sample_room;
+        if !description.extras.is_traceless {
+            framer.begin_marks();
+        }
         #[cfg(feature = "compress")]
         if let Some(level) = settings.compression {
             // Its first mark must precede all trace.

@@ -151,7 +151,11 @@ impl<'a> Beside<'a> {
             spec = spec.in_user_space();
         }
         let own_terms = Sampling::take_terms(&mut spec);
-        let mut templates = self.identify(&spec, core)?;
+        let mut templates = self.identify(
+            &spec,
+            core,
+            of_trace && self.options.aux_sample_bytes.is_some(),
+        )?;
         let filters = self.options.filters.iter().filter(|(its, _)| *its == place);
         let filter =
             Vec::from_iter(filters.map(|(_, filter)| format!("({})", filter.trim()))).join(" && ");
@@ -180,7 +184,12 @@ impl<'a> Beside<'a> {
     }
 
     /// Says what each counts. A period of 0 leaves that to the defaults.
-    fn identify(&mut self, spec: &EventSpec, core: Option<usize>) -> Result<Vec<Template>> {
+    fn identify(
+        &mut self,
+        spec: &EventSpec,
+        core: Option<usize>,
+        samples_trace: bool,
+    ) -> Result<Vec<Template>> {
         let template = |attr, name: &str, cpus| Template::new(attr, name, Events::Samples, cpus);
         let new = |(kind, config), period| {
             let mut attr = Attr::new(kind);
@@ -219,11 +228,16 @@ impl<'a> Beside<'a> {
                 "its only terms are {}",
                 sampling::TERMS.join(", ")
             ))),
-            Form::Named if generic == Some((HARDWARE, CYCLES)) => {
-                self.configured.notes.push(
-                    "this machine has no counter of cycles, so cpu-clock samples in its place"
-                        .into(),
+            // As in perf, time stands in for cycles. It can also take samples of trace as well as any counter.
+            Form::Named
+                if generic == Some((HARDWARE, CYCLES))
+                    || samples_trace && self.is_of_cores(spec) =>
+            {
+                let note = format!(
+                    "this machine has no hardware counters, so cpu-clock samples in place of {}",
+                    spec.pmu
                 );
+                self.configured.notes.push(note);
                 let name = spec.name.replacen(&spec.pmu, "cpu-clock", 1);
                 Ok(vec![template(new((SOFTWARE, 0), 0), &name, None)])
             }

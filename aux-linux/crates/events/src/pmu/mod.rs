@@ -116,6 +116,8 @@ pub struct Advice {
     pub if_partial: Option<&'static str>,
     /// Why a command may rightly have left no trace.
     pub if_empty: Option<&'static str>,
+    /// Whether it is meant to leave none.
+    pub discards: bool,
 }
 
 const START_PAUSED: u32 = 1;

@@ -47,6 +47,7 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
         ),
     };
     notes.extend(super::uncovered(scope.cpus, &covered, &why));
+    let discards = Device::open(sysfs, &first.pmu)?.get(&first.attr, "discard")? != 0;
     Ok(Configured {
         driver: Driver::Spe,
         switches: if scope.per_cpu {
@@ -63,7 +64,11 @@ pub(super) fn configure(sysfs: &Sysfs, spec: &EventSpec, scope: Scope) -> Result
             ..Abilities::default()
         },
         advice: Advice {
-            if_empty: Some("the command may have been shorter than the sampling period"),
+            discards,
+            if_empty: Some(match discards {
+                true => "the term discard throws it away",
+                false => "the command may have been shorter than the sampling period",
+            }),
             ..Advice::default()
         },
         header: TraceHeader::Spe(Spe {
