@@ -22,6 +22,9 @@ use aux_sys::descriptors::DescriptorLimit;
 use aux_sys::event::{Event, Owner};
 use aux_sys::mapping::Rings;
 
+/// Asking this first lets a board's build drop the code for samples.
+pub(crate) const CAN_SAMPLE: bool = cfg!(feature = "events");
+
 /// All that it takes to open a pair's events, now or when its CPU returns.
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -76,7 +79,7 @@ struct Opened {
 
 impl Opened {
     fn samples(&self) -> bool {
-        self.purpose == Events::Samples
+        CAN_SAMPLE && self.purpose == Events::Samples
     }
 }
 
@@ -243,7 +246,13 @@ impl Source for OpenEvents {
     }
 
     fn samples(&mut self, pair: usize) -> Option<&mut dyn Unread<'static>> {
-        Some(&mut self.pairs[pair].samples.as_mut()?.data)
+        Some(
+            &mut self.pairs[pair]
+                .samples
+                .as_mut()
+                .filter(|_| CAN_SAMPLE)?
+                .data,
+        )
     }
 
     fn lost_samples(&self, pair: usize) -> Option<u64> {
@@ -300,7 +309,7 @@ impl Request {
     }
 
     pub fn has_samples(&self) -> bool {
-        (self.templates.iter()).any(|it| it.purpose == Events::Samples)
+        CAN_SAMPLE && (self.templates.iter()).any(|it| it.purpose == Events::Samples)
     }
 
     fn has_cpu_wide_events(&self) -> bool {

@@ -21,7 +21,7 @@ use super::recording::{Notices, open_output};
 use super::session::{HardwareSession, THREADS_CAN_LOSE};
 use super::tally::Tally;
 use super::{Recorder, Snapshots, running};
-use crate::capture::{OpenEvents, Request, Subjects, Target, kernel_can_hold};
+use crate::capture::{CAN_SAMPLE, OpenEvents, Request, Subjects, Target, kernel_can_hold};
 use crate::plan::{Machine, Plan, RingSizes};
 use crate::pmu::{Configured, Scope, Switches, filter};
 use crate::{Error, ErrorKind, Result, Setting};
@@ -284,7 +284,7 @@ fn plan(
         )));
     }
     let overwrite = recorder.snapshots.is_some() || list.sampled_bytes().is_some();
-    let plan = |sizes| match list.least_sample_ring() {
+    let plan = |sizes| match list.least_sample_ring().filter(|_| CAN_SAMPLE) {
         Some(least) => machine.plan_beside_samples((driver, rings, sizes, overwrite), least),
         None => machine.plan(driver, rings, sizes, overwrite),
     };

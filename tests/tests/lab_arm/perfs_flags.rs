@@ -3,7 +3,7 @@
 use aux_test_support::lab::{Perf, Recording, User};
 use tempfile::TempDir;
 
-use crate::cases::kernel::{RANDOM, assert_decodes};
+use crate::cases::kernel::{RANDOM, assert_decodes, decoded};
 use crate::cases::{Recorded, TRACEFS, recipes};
 use crate::{COUNTED, ETR, NEW_TWO_CPUS, SPE, TRBE, TWO_CPUS};
 
@@ -95,14 +95,16 @@ fn the_board_build_takes_the_published_lines() {
     }
     drop(guest);
 
-    let mut guest = COUNTED.guest("rate=500000");
+    let (mut guest, cache) = (COUNTED.guest("rate=500000"), TempDir::new().unwrap());
+    let record = "aux-linux record -e cs_etm/@tmc_etr0/k --kcore";
     guest
         .root(&format!(
-            "aux-linux record -e cs_etm/@tmc_etr0/k --kcore --per-thread {RANDOM}"
+            "{record} {RANDOM} && {record} --per-thread -o thread {RANDOM}"
         ))
         .ok();
-    let folder = guest.folder("perf.data");
-    assert_decodes(folder.path(), TempDir::new().unwrap().path(), &["chacha"]);
+    assert_decodes(guest.folder("perf.data").path(), cache.path(), &["chacha"]);
+    // The newest perf finds nothing in such a recording, even in its own.
+    assert!(decoded(Perf::Old, guest.folder("thread").path(), cache.path()).contains("chacha"));
 }
 
 #[test]

@@ -12,6 +12,9 @@ use crate::{COUNTED, NEW_COUNTED, OLD_COUNTED, TWO_CPUS};
 /// `churn` maps one byte at a time, and nothing else does.
 const CHURN: &str = "-e intel_pt//u -e syscalls:sys_enter_mmap --filter 'len == 1'";
 
+/// A sample has no more stack than the task has.
+const DEEP_STACK: &str = "export PADDING=\"$(seq 9999)\"";
+
 fn with_tracepoints(mut guest: Guest) -> Guest {
     guest.root(TRACEFS).ok();
     guest
@@ -30,8 +33,9 @@ fn samples_of_each_kind_are_in_the_file_with_the_trace() {
             .unwrap();
         // Guests place a program at the same address each time.
         let address = 0x5555_5555_4000 + u64::from_str_radix(offset, 16).unwrap();
-        let script =
-            format!("RECORD {CHURN} -e cpu-clock/freq=2000/u,mem:{address:#x}:x -- churn 77");
+        let script = format!(
+            "RECORD {CHURN} -e cpu-clock/freq=2000/u,mem:{address:#x}:x/name=hit/ -- churn 77"
+        );
         let (recorded, _) = Recorded::unjudged(&mut guest, User::Root, &script, 1);
         let file = &recorded.assert_lossless().file;
         file.assert_shows(&["after_churn"]);
@@ -39,10 +43,7 @@ fn samples_of_each_kind_are_in_the_file_with_the_trace() {
             lines_with(file, "-F trace:event,trace", "len: 0x00000001"),
             77
         );
-        assert_eq!(
-            lines_with(file, "-G -F event,ip,sym", ":x:     555555555"),
-            1
-        );
+        assert_eq!(lines_with(file, "-F event", "hit:"), 1);
         assert!(lines_with(file, "-G -F event,ip,sym", "after_churn") >= 19);
         assert_eq!(recorded.number("samples"), file.record_counts[&9] as u64);
         assert!(file.show(Perf::Newest, "").contains("after_churn"));
@@ -70,6 +71,7 @@ fn a_flood_of_samples_costs_no_trace_and_each_lost_one_is_counted() {
     // Each sample has 16 KiB of stack, and storage takes 1.3 MB/s.
     let flags = format!("{CHURN} --call-graph dwarf,16384 --staging 1M");
     let script = to_slow_storage(&flags, "sh -c 'churn 200; spin 40'", 64, 50);
+    let script = format!("{DEEP_STACK}; {script}");
     let (recorded, output) = Recorded::unjudged(&mut guest, User::Root, &script, 0);
     output.says(&["sample overflow", "fewer samples"]);
     recorded.assert_accounted();
@@ -82,7 +84,9 @@ fn a_flood_of_samples_costs_no_trace_and_each_lost_one_is_counted() {
 
     // With no privilege, and as much trace as the guest can make.
     guest.load(flood(&guest));
-    let script = "RECORD -e intel_pt//u,cpu-clock:u -c 30000 --call-graph dwarf,32768 -- spin 40";
+    let script = &format!(
+        "{DEEP_STACK}; RECORD -e intel_pt//u,cpu-clock:u -c 50000 --call-graph dwarf,32768 -- spin 40"
+    );
     let recorded = Recorded::by(&mut guest, User::Unprivileged, script);
     recorded.assert_accounted();
     assert_eq!(

@@ -224,7 +224,7 @@ fn by_both(guest: &mut Guest, line: &str, then: &str) -> [BTreeSet<String>; 2] {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn perf_inject_gives_from_our_files_what_it_gives_from_perfs() {
-    let mut guest = NEW_COUNTED.guest("turns=1 rate=200000");
+    let mut guest = NEW_COUNTED.guest("turns=1");
     for perf in Perf::ALL {
         if perf == Perf::Newest {
             guest.install_newest_perf();
@@ -235,7 +235,7 @@ fn perf_inject_gives_from_our_files_what_it_gives_from_perfs() {
         assert!(perfs.contains("jitted"));
         assert_eq!(Vec::from_iter(ours), ["jitted"]);
 
-        let then = "perf inject -i perf.data -o lbr.data --itrace=i100usl64 --strip && \
+        let then = "perf inject -i perf.data -o lbr.data --itrace=i1000il64 --strip && \
             perf report -i lbr.data --stats | grep -oE 'AUXTRACE |SAMPLE' && \
             perf script -i lbr.data -F brstacksym | grep -oE 'alpha|beta|delta' && \
             perf script -i lbr.data -F brstack | awk '{ if (NF > most) most = NF } END { print most }'";

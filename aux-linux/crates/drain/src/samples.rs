@@ -79,7 +79,7 @@ impl<K: Source, S: Sink> Drain<K, S> {
                 pair.samples.untold += if is_kept { 0 } else { lost };
                 pair.samples.unreported += lost;
             }
-            copier.samples.taken += u64::from(is_sample && is_kept);
+            copier.samples.taken += u64::from(is_sample && is_kept && self.snapshotter.is_none());
             copier.samples.throttles += u64::from(record.header().kind == kind::THROTTLE);
             if is_sample && is_timed {
                 let latest = &mut copier.shared.latest_time;

@@ -118,6 +118,9 @@ impl List {
             };
             if manner.per_cpu {
                 attr.sample_type |= SampleType::TIME | SampleType::CPU;
+            } else if options.switches == Some(true) {
+                // perf's PT decoder stops at a switch that names no CPU.
+                attr.sample_type |= SampleType::CPU;
             }
             (attr.flags).set(AttrFlags::INHERIT, manner.per_cpu && manner.inherit);
             // The kernel would swap the running times that we audit between threads.

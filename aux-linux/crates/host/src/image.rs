@@ -4,14 +4,15 @@ use std::collections::BinaryHeap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use aux_base::{Context, Error, ErrorKind, Result};
-use aux_perfdata::privacy::{PRIVATE, create_private_folder};
+use aux_perfdata::layout::folder::IMAGE_FILES;
+use aux_perfdata::privacy::create_private_folder;
 use object::elf::{FileHeader64, PF_X, PT_LOAD, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{NativeEndian, ReadCache, U16, U64, pod};
+use tempfile::NamedTempFile;
 
 /// Nothing says where the last function of a module ends, so this much is kept after each symbol.
 const REACH: u64 = 64 << 10;
@@ -68,15 +69,6 @@ impl KernelImage {
 
     fn write(&self, folder: &Path, meanwhile: &mut dyn FnMut()) -> io::Result<()> {
         create_private_folder(folder)?;
-        let create = |name| {
-            let mut options = File::options();
-            (options
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(PRIVATE))
-            .open(folder.join(name))
-        };
         let mut symbols = Vec::new();
         copy(&mut File::open("/proc/kallsyms")?, &mut symbols, meanwhile)?;
         let code = code_ranges(&String::from_utf8_lossy(&symbols));
@@ -85,9 +77,24 @@ impl KernelImage {
                 "kernel.kptr_restrict hides its addresses; set that to 1",
             ));
         }
-        create("kallsyms")?.write_all(&symbols)?;
-        create("modules")?.write_all(&fs::read("/proc/modules").unwrap_or_default())?;
+        // An earlier image stays until this one is whole.
+        let draft = || NamedTempFile::new_in(folder);
+        let (kcore, kallsyms, modules) = (draft()?, draft()?, draft()?);
+        kallsyms.as_file().write_all(&symbols)?;
+        (modules.as_file()).write_all(&fs::read("/proc/modules").unwrap_or_default())?;
+        self.write_code(code, kcore.as_file(), meanwhile)?;
+        for (draft, name) in [kcore, kallsyms, modules].into_iter().zip(IMAGE_FILES) {
+            draft.persist(folder.join(name))?;
+        }
+        Ok(())
+    }
 
+    fn write_code(
+        &self,
+        code: Vec<Range<u64>>,
+        mut out: &File,
+        meanwhile: &mut dyn FnMut(),
+    ) -> io::Result<()> {
         let mut parts = Vec::new();
         for range in code {
             for segment in self
@@ -111,7 +118,7 @@ impl KernelImage {
                 }
             }
         }
-        let (mut header, mut out, mut table) = (self.header, create("kcore")?, Vec::new());
+        let (mut header, mut table) = (self.header, Vec::new());
         let headers =
             size_of_val(&header) + parts.len() * size_of::<ProgramHeader64<NativeEndian>>();
         let mut offset = headers as u64;

@@ -65,6 +65,7 @@ pub mod folder {
     pub const RECORDING: &str = "data";
     /// The host's image is in a folder of this name, and each guest's in one that starts so.
     pub const IMAGE: &str = "kcore_dir";
+    pub const IMAGE_FILES: [&str; 3] = ["kcore", "kallsyms", "modules"];
 }
 
 /// The first word of an AUXTRACE_INFO record.

@@ -238,7 +238,7 @@ impl Framer {
     }
 
     /// Waits until every record has been staged.
-    fn flush(&mut self) {
+    pub fn flush(&mut self) {
         self.end_chunk_waiting();
         #[cfg(feature = "compress")]
         if let Some(packer) = &mut self.packer {

@@ -22,7 +22,8 @@ use crate::thread::Helper;
 
 /// A batch is sent once it is this long. One more record can follow, of under 64 KiB.
 const BATCH_BYTES: usize = 48 << 10;
-const MOST_UNPACKED: u32 = 128 << 10;
+/// Twice the longest batch, since perf 6.1 counts what it has unpacked twice over.
+const MOST_UNPACKED: u32 = 256 << 10;
 const MOST_AWAY: usize = 128;
 /// With more batches than this waiting, speed matters more than the level that was asked for.
 const CALM: usize = 4;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use aux_base::Result;
 use aux_core::monitor::Finding;
-use aux_core::record::{Aux, Body, Header};
+use aux_core::record::{Aux, Body, Header, kind};
 use aux_core::snapshot::Rule;
 use aux_core::{Attr, AuxFlags, Driver, GapKind, Position};
 use aux_perfdata::sink::{RecordSink, Sink};
@@ -247,6 +247,9 @@ impl Snapshotter {
             }
             for stretch in self.samples[index].take(&|| source.fingerprint(index)) {
                 copier.write_records(&stretch.records);
+                let samples =
+                    records(&stretch.records).filter(|it| it.header().kind == kind::SAMPLE);
+                copier.samples.taken += samples.count() as u64;
                 let forgotten = |_| Finding::Gap(GapKind::LostSamples, start, 0);
                 reader.findings.extend(stretch.gaps.iter().map(forgotten));
             }

@@ -147,7 +147,8 @@ impl<'a> Beside<'a> {
         of_trace: bool,
     ) -> Result<Vec<Template>> {
         let mut spec = spec.clone();
-        if !spec.names_levels() && !Privilege::current().may_trace_kernel() {
+        let may_see_kernel = Privilege::current().may_trace_kernel();
+        if !spec.names_levels() && !may_see_kernel {
             spec = spec.in_user_space();
         }
         let own_terms = Sampling::take_terms(&mut spec);
@@ -167,6 +168,10 @@ impl<'a> Beside<'a> {
                 attr.flags.remove(AttrFlags::EXCLUDE_GUEST);
             }
             self.sampling.apply(attr, &spec, &own_terms, of_trace)?;
+            // Newer kernels refuse even a call graph that could have no part in them.
+            if !may_see_kernel && attr.sample_type.contains(SampleType::CALLCHAIN) {
+                attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+            }
             template.filter = Some(filter.clone()).filter(|filter| !filter.is_empty());
             template.is_member = spec.is_member;
             template.takes_any_precision = spec.takes_any_precision();
@@ -179,6 +184,16 @@ impl<'a> Beside<'a> {
                 cpus.retain(|cpu| allowed.contains(cpu));
             }
             template.cpus = Some(cpus);
+        }
+        if core.is_none()
+            && templates
+                .iter()
+                .all(|it| it.cpus.as_ref().is_some_and(Vec::is_empty))
+        {
+            let cpus = aux_base::cpus::List(self.scope.cpus);
+            return Err(spec.wrong(&format!(
+                "its PMU does not serve CPU {cpus}; choose other CPUs"
+            )));
         }
         Ok(templates)
     }

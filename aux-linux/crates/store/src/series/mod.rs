@@ -197,7 +197,7 @@ impl Series {
                 self.store.wait_for_room();
             }
         }
-        self.store.framer.end_chunk_waiting();
+        self.store.framer.flush();
         self.store.checkpoint();
         self.store.framer.tap = Some(Vec::new());
         rotor.began = self.store.framer.staging.offset();
