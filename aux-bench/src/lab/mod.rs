@@ -135,26 +135,33 @@ pub fn highest_rates() {
 }
 
 pub fn costs() {
-    table(&["Cost", "aux-linux", "perf", "Ratio"]);
+    const LEAN: &str = "-N -B --no-bpf-event";
+    const SMALL_RING: &str = "-N -B --no-bpf-event -m ,128K";
+    table(&["Cost", "Flags of perf", "aux-linux", "perf", "Ratio"]);
+    let start_up = (
+        "millions of instructions to record an empty program",
+        "cpu_us",
+    );
+    let same_flags = ("the same, when we get those flags too", "cpu_us");
+    let memory = (
+        "peak memory in thousands of KiB, with 4 threads",
+        "peak_kib",
+    );
     let work = format!("toil 4 {WORK}");
-    for (cost, command, key) in [
-        (
-            "millions of instructions to record an empty program",
-            "true",
-            "cpu_us",
-        ),
-        (
-            "peak memory in thousands of KiB, with 4 threads",
-            &work,
-            "peak_kib",
-        ),
+    for ((cost, key), command, [our_flags, perfs_flags]) in [
+        (start_up, "true", ["", ""]),
+        (start_up, "true", ["", LEAN]),
+        (same_flags, "true", [SMALL_RING; 2]),
+        (memory, &work, ["", LEAN]),
     ] {
-        let [ours, perfs] = [OURS.record, "perf record -N -B --no-bpf-event"].map(|record| {
-            let script = format!("meter {record} -q -e {} -- {command}", Bench::PT.event());
+        let rivals = [(OURS.record, our_flags), ("perf record", perfs_flags)];
+        let [ours, perfs] = rivals.map(|(record, flags)| {
+            let event = Bench::PT.event();
+            let script = format!("meter {record} {flags} -q -e {event} -- {command}");
             metered(&Bench::PT.guest().user(&script).ok().stderr, key) / 1000.0
         });
         println!(
-            "| {cost} | {ours:.1} | {perfs:.1} | 1/{:.1} |",
+            "| {cost} | {perfs_flags} | {ours:.1} | {perfs:.1} | 1/{:.1} |",
             perfs / ours
         );
     }
