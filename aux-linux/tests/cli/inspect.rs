@@ -287,6 +287,12 @@ fn a_recording_in_each_released_format_opens_whole() {
             &[],
             &[],
         ),
+        (
+            include_bytes!("../../../tests/fixtures/format-3.data"),
+            1592,
+            &[],
+            &[],
+        ),
     ] {
         let folder = folder_with(file);
         let report = folder.json("inspect --strict in");
@@ -305,6 +311,13 @@ fn a_recording_in_each_released_format_opens_whole() {
             [""; 0]
         );
     }
+    // All of this one's trace is in samples, and those are compressed.
+    let folder = folder_with(include_bytes!(
+        "../../../tests/fixtures/format-3-compressed.data"
+    ));
+    assert_eq!(folder.json("inspect --strict in")["aux_samples"], 6);
+    folder.text("extract in -o out");
+    assert_eq!(folder.read("out/cpu0.bin").len(), 6 * 256);
 }
 
 #[test]
