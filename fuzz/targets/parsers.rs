@@ -278,13 +278,25 @@ fn attrs(text: &str) {
         }
         root
     });
-    let scope = Scope { cpus: &[0, 1], ..Scope::default() };
+    let scope = Scope {
+        cpus: &[0, 1],
+        ..Scope::default()
+    };
     let (sysfs, options) = (Sysfs::at(MACHINE.path()), EventOptions::default());
     match List::new(&sysfs, Some(text), &options, scope, &Manner::default()) {
         Ok(List { templates, .. }) => {
             assert!(templates[0].event.attr.kind == 8 && !templates[0].is_member);
-            assert!(templates[1..].iter().all(|it| it.event.attr.kind != 8 && it.event.attr.sample_period > 0));
+            assert!(
+                templates[1..]
+                    .iter()
+                    .all(|it| it.event.attr.kind != 8 && it.event.attr.sample_period > 0)
+            );
         }
-        Err(error) => assert!(!error.to_string().contains(|c: char| c.is_control() && c != '\n'), "{error:?}"),
+        Err(error) => assert!(
+            !error
+                .to_string()
+                .contains(|c: char| c.is_control() && c != '\n'),
+            "{error:?}"
+        ),
     }
 }

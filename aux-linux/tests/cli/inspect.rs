@@ -301,11 +301,14 @@ fn a_recording_in_each_released_format_opens_whole() {
         let listed = report["snapshot_list"].as_array().unwrap().iter();
         assert_eq!(Vec::from_iter(listed.map(|it| &it["name"])), snapshots);
         folder.text("extract in -o out");
-        let (extracted, stored) = (
-            folder.read("out/cpu0.bin"),
-            independent_chunks(file).concat(),
-        );
-        assert!(stored.starts_with(&extracted) && stored.len() - extracted.len() < 8);
+        let extracted = folder.read("out/cpu0.bin");
+        let mut rest = &extracted[..];
+        for chunk in independent_chunks(file) {
+            let kept = chunk.iter().zip(rest).take_while(|(a, b)| a == b).count();
+            assert!([0; 7].starts_with(&chunk[kept..]), "only padding may go");
+            rest = &rest[kept..];
+        }
+        assert!(rest.is_empty());
         assert_eq!(
             kinds(&folder.json("repair in -o repaired"), "changes"),
             [""; 0]
