@@ -12,11 +12,12 @@
 #if __has_include(<asm/cpuid/api.h>)
 #include <asm/cpuid/api.h>
 #endif
-#include "core_hooks.h"
 #include <linux/uaccess.h>
+#include "core_hooks.h"
 #include "lab.h"
 
 #define BLOCK 69
+#define PADDING 18
 #define RANGES 2
 /* Bits of an output table's entry. */
 #define ENTRY_END BIT(0)
@@ -164,27 +165,38 @@ static bool is_in_loop(const struct lab_block *block)
 	return !memcmp(code, "\x75\xfb", 2) || !memcmp(code + 3, "\x75\xfb", 2);
 }
 
+/* Apart from put_block, which at 200 MB/s has hardly an instruction to spare in a tick. */
+static noinline void add_turns(const struct lab_block *block, u8 *packets)
+{
+	const int start = 11, end = 10;		/* MODE.Exec and TIP.PGE; FUP and TIP.PGD */
+	u8 *padding = packets + BLOCK - end - start - PADDING;
+
+	if (!is_in_loop(block))
+		return;
+	memmove(padding, padding + PADDING, start);
+	memset(padding + start, 0xfe, PADDING);	/* TNT: six taken */
+}
+
 /* Tracing begins at the address, and an interrupt ends it there. */
 static bool put_block(const struct lab_block *block)
 {
 	struct unit *unit = this_cpu_ptr(&units);
 	u8 packets[BLOCK] = {}, *out = packets;
-	int tnts = turns && is_in_loop(block) ? 18 : 0;
 
 	if (unit->since_psb >= SZ_2K << ((unit->ctl & RTIT_CTL_PSB_FREQ) >> RTIT_CTL_PSB_FREQ_OFFSET))
 		put_status(unit, true, block->time);
 	out = encode_number(out, block->serial);
 	out = encode_number(out, block->untraced);
 	out = encode_time(unit, out, block->time);
-	out += 18 - tnts;			/* PAD */
+	out += PADDING;
 	PUT(out, u16, 0x0199);			/* MODE.Exec */
 	PUT(out, u8, 0xd1);			/* TIP.PGE */
 	PUT(out, u64, block->ip);
-	while (tnts--)
-		PUT(out, u8, 0xfe);		/* TNT: six taken */
 	PUT(out, u8, 0xdd);			/* FUP */
 	PUT(out, u64, block->ip);
 	PUT(out, u8, 0x01);			/* TIP.PGD */
+	if (unlikely(turns))
+		add_turns(block, packets);
 	return put_bytes(packets, BLOCK) == BLOCK;
 }
 

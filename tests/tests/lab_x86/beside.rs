@@ -46,7 +46,11 @@ fn samples_of_each_kind_are_in_the_file_with_the_trace() {
         assert_eq!(lines_with(file, "-F event", "hit:"), 1);
         assert!(lines_with(file, "-G -F event,ip,sym", "after_churn") >= 19);
         assert_eq!(recorded.number("samples"), file.record_counts[&9] as u64);
-        assert!(file.show(Perf::Newest, "").contains("after_churn"));
+        // The last sample is in `after_churn`, and the trace goes on from there.
+        assert!(
+            file.show(Perf::Newest, "")
+                .contains("innermost first:\n  _exit ")
+        );
 
         guest
             .root("aux-linux record -e cpu-clock:u --call-graph dwarf -- spin 3")
