@@ -1,4 +1,4 @@
-//! The newest perf's own shell tests, with `perf record` sent to us, and its attrs on Arm.
+//! The newest perf's own shell tests, with `perf record` sent to us, and its attrs beside ours.
 
 #[path = "cases/mod.rs"]
 pub mod cases;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use aux_test_support::lab::{Cpus, Guest, Kernel, Machine};
 
-use crate::cases::{TRACEFS, parity};
+use crate::cases::{CGROUP, TRACEFS, parity};
 
 const X86: Machine = Machine(Kernel::X86Newest, Cpus::Two);
 const ARM: Machine = Machine(Kernel::ArmNewest, Cpus::Two);
@@ -119,6 +119,31 @@ fn those_of_coresight() {
         &mut guest,
         &Vec::from_iter(listed.lines().map(String::from)),
     );
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run perf-tests"]
+fn each_flag_and_group_opens_on_x86_what_the_newest_perf_opens() {
+    let mut guest = Machine(Kernel::X86Newest, Cpus::Counted).guest("");
+    guest.install_newest_perf();
+    guest.root(&format!("{TRACEFS}; {CGROUP}")).ok();
+    let lines = [
+        "-e intel_pt//u --per-thread -T --switch-events --sample-cpu",
+        "-e intel_pt//u --no-switch-events -d -W --phys-data --namespaces -s -z",
+        // perf chooses whether to record patches before it applies these two, so the trace agrees with them.
+        "-e intel_pt//u -e cs --all-user -B --buildid-mmap -P -R",
+        "-e intel_pt//k,faults:u --all-kernel --no-buildid-mmap --data-page-size --code-page-size",
+        "-e intel_pt//u,cpu-clock:uI -F 999 -g --user-callchains --sample-mem-info --data-mmap",
+        "-e intel_pt//u -e '{task-clock,minor-faults/freq=7/}:kH' -c 50000 --call-graph dwarf,4096",
+        "-e intel_pt//u -e sched:sched_switch -e mem:0x1000/8:w:u -e mem:0x2000:x -e software/config=2,period=3/",
+        "--aux-sample=8192 -e '{intel_pt//,cpu-clock,cs/aux-sample-size=512/}:u'",
+        "-e intel_pt/aux-action=start-paused/u -e cs/aux-action=pause/ -e faults/aux-action=resume,call-graph=fp/",
+        "-a -e intel_pt//u -e cpu-clock -G a",
+        "--kcore -e intel_pt//k",
+        "--kcore -e intel_pt//k --per-thread",
+    ];
+    let found = lines.map(|line| parity::unexplained(&mut guest, line, str::to_owned));
+    assert_eq!(found.concat(), [""; 0]);
 }
 
 #[test]

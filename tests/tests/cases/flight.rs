@@ -232,8 +232,10 @@ pub fn a_container_has_deaths_or_a_refusal(guest: &mut Guest, event: &str, is_ne
 }
 
 pub fn a_thousand_triggers_leave_three_files(guest: &mut Guest, event: &str) {
-    let script =
-        "RECORD --snapshot-on rare --snapshot-interval 0 --switch-max-files 3 -- errand 1000 50";
+    // Left to itself, glibc moves each file's large, hardly touched buffers about in its heap, and
+    // keeps every page of that which was ever used.
+    let script = "MALLOC_MMAP_THRESHOLD_=32768 \
+        RECORD --snapshot-on rare --snapshot-interval 0 --switch-max-files 3 -- errand 1000 50";
     // A stack or a buffer that happens to be aligned would add 2 MiB to one reading.
     let huge_pages = |when| format!("echo {when} >/sys/kernel/mm/transparent_hugepage/enabled");
     guest.root(&huge_pages("never")).ok();

@@ -24,6 +24,10 @@ pub use recorded::Recorded;
 pub const TRACEFS: &str =
     "test -e /sys/kernel/tracing/events || mount -t tracefs none /sys/kernel/tracing";
 
+/// Makes the cgroup `a`. Until some controller is switched on, perf's is not in any.
+pub const CGROUP: &str =
+    "mkdir cg; mount -t cgroup2 none cg; echo +pids >cg/cgroup.subtree_control; mkdir -p cg/a";
+
 /// A shell loop that waits for `condition`.
 pub fn until(condition: &str) -> String {
     format!("until {condition}; do usleep 5000; done")

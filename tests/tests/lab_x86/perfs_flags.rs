@@ -5,37 +5,8 @@ use std::collections::BTreeSet;
 use aux_test_support::lab::{Guest, Perf, Recording, User};
 
 use crate::cases::modes::CONTROL;
-use crate::cases::{Recorded, TRACEFS, parity, recipes, until};
+use crate::cases::{CGROUP, Recorded, parity, recipes, until};
 use crate::{COUNTED, NEW_COUNTED, NEW_TWO_CPUS, TWO_CPUS};
-
-/// Makes the cgroup `a`. Until some controller is switched on, perf's is not in any.
-const CGROUP: &str =
-    "mkdir cg; mount -t cgroup2 none cg; echo +pids >cg/cgroup.subtree_control; mkdir -p cg/a";
-
-#[test]
-#[ignore = "needs the QEMU lab: .ci/run lab"]
-fn each_flag_and_group_opens_what_the_newest_perf_opens() {
-    let mut guest = NEW_COUNTED.guest("");
-    guest.install_newest_perf();
-    guest.root(&format!("{TRACEFS}; {CGROUP}")).ok();
-    let lines = [
-        "-e intel_pt//u --per-thread -T --switch-events --sample-cpu",
-        "-e intel_pt//u --no-switch-events -d -W --phys-data --namespaces -s -z",
-        // perf chooses whether to record patches before it applies these two, so the trace agrees with them.
-        "-e intel_pt//u -e cs --all-user -B --buildid-mmap -P -R",
-        "-e intel_pt//k,faults:u --all-kernel --no-buildid-mmap --data-page-size --code-page-size",
-        "-e intel_pt//u,cpu-clock:uI -F 999 -g --user-callchains --sample-mem-info --data-mmap",
-        "-e intel_pt//u -e '{task-clock,minor-faults/freq=7/}:kH' -c 50000 --call-graph dwarf,4096",
-        "-e intel_pt//u -e sched:sched_switch -e mem:0x1000/8:w:u -e mem:0x2000:x -e software/config=2,period=3/",
-        "--aux-sample=8192 -e '{intel_pt//,cpu-clock,cs/aux-sample-size=512/}:u'",
-        "-e intel_pt/aux-action=start-paused/u -e cs/aux-action=pause/ -e faults/aux-action=resume,call-graph=fp/",
-        "-a -e intel_pt//u -e cpu-clock -G a",
-        "--kcore -e intel_pt//k",
-        "--kcore -e intel_pt//k --per-thread",
-    ];
-    let found = lines.map(|line| parity::unexplained(&mut guest, line, str::to_owned));
-    assert_eq!(found.concat(), [""; 0]);
-}
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
