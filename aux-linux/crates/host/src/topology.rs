@@ -121,9 +121,8 @@ fn cpu_topology(system: &Sysfs, online: &[u32]) -> Vec<u8> {
         body.extend([core, package].as_bytes());
     }
     let (dies, die_ids) = level("die_cpus_list", "die_id");
-    if !dies.is_empty() {
-        body.extend([&counted(&dies, &[]), die_ids.as_bytes()].concat());
-    }
+    // Even with no dies: in a stream, perf would take the record's padding for their start.
+    body.extend([&counted(&dies, &[]), die_ids.as_bytes()].concat());
     body
 }
 
