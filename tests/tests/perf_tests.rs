@@ -110,7 +110,8 @@ fn those_of_spe() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run perf-tests"]
 fn those_of_coresight() {
-    let mut guest = with_desk(ARM, "rate=250000");
+    // They look for `true`, which can come and go between two ticks.
+    let mut guest = with_desk(ARM, "rate=250000 at_switches=1");
     let listed = guest
         .root("cd /desk/perf/tests/shell; ls coresight/*.sh")
         .ok()
@@ -150,6 +151,10 @@ fn each_flag_and_group_opens_on_x86_what_the_newest_perf_opens() {
 #[ignore = "needs the QEMU lab: .ci/run perf-tests"]
 fn each_flag_and_group_opens_on_arm_what_the_newest_perf_opens() {
     let mut guest = with_desk(ARM, "");
+    // Or the kernel, finding the emulator slow, lowers the highest rate between the two recordings.
+    guest
+        .root("echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent")
+        .ok();
     let lines = [
         "-W -d --phys-data --sample-cpu -e arm_spe_0/ts_enable=1,pa_enable=1,load_filter=1,store_filter=1,min_latency=30/",
         "-e arm_spe_0/branch_filter=1,load_filter=0,store_filter=0/ -a -c 500009 --no-switch-events",

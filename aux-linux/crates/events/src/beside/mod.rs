@@ -306,7 +306,9 @@ impl<'a> Beside<'a> {
         let terms = spec.terms.iter().map(|(term, value)| (&**term, *value));
         for (term, value) in name.map(|name| (name, 1)).into_iter().chain(terms) {
             match names::generic(term).filter(|(kind, _)| is_core && *kind != SOFTWARE) {
-                Some((RAW, config)) => attr.config = config,
+                Some((RAW, config)) if name.is_none() || self.cores.len() > 1 => {
+                    attr.config = config;
+                }
                 Some((kind, config)) => {
                     let which = if self.cores.len() > 1 { pmu.kind } else { 0 };
                     (attr.kind, attr.config) = (kind, u64::from(which) << 32 | config);
