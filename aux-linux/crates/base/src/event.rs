@@ -84,6 +84,9 @@ pub fn parse_list(text: &str) -> Result<Vec<EventSpec>> {
         )));
     }
     let wrong = |why: &str| Error::usage(format!("events {:?}: {why}", text.trim()));
+    if text.matches('\'').count() % 2 == 1 {
+        return Err(wrong("the closing ' is missing"));
+    }
     let (mut specs, mut group, mut rest) = (Vec::<EventSpec>::new(), None, text.trim());
     loop {
         if let Some(inner) = rest.strip_prefix('{').filter(|_| group.is_none()) {
@@ -321,6 +324,7 @@ mod tests {
             ("{a,b}:S", "own samples"),
             ("mem:main:x", "mem:ADDRESS"),
             ("a/b,c", "closing slash"),
+            ("a:b'c,d", "closing '"),
             (&"a,".repeat(1 << 16), "the most is 65536"),
         ] {
             let error = parse_list(list).unwrap_err().to_string();
