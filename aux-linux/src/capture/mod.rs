@@ -308,6 +308,11 @@ impl Request {
         self.templates.iter().any(|it| test(&it.event.attr))
     }
 
+    /// Whether only samples hold trace.
+    pub fn is_sampled(&self) -> bool {
+        self.any(|attr| attr.aux_sample_size > 0)
+    }
+
     pub fn has_samples(&self) -> bool {
         CAN_SAMPLE && (self.templates.iter()).any(|it| it.purpose == Events::Samples)
     }

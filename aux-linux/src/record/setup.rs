@@ -36,8 +36,6 @@ pub(super) struct Prepared {
     plan: Plan,
     snapshot_bytes: Option<u64>,
     features: FeatureList,
-    /// Whether only samples hold trace.
-    is_sampled: bool,
     #[cfg(feature = "events")]
     pub programs: Option<std::sync::Arc<aux_events::KeptPrograms>>,
 }
@@ -58,7 +56,8 @@ pub(super) fn prepare(
             "{AUX_SAMPLE} keeps only the trace before each sample; leave out that, or {SNAPSHOTS} and {LOSSLESS}"
         )));
     }
-    let (plan, snapshot_bytes) = plan(recorder, &list, &subjects, notices)?;
+    let overwrite = recorder.snapshots.is_some() || is_sampled;
+    let (plan, snapshot_bytes) = plan(recorder, &list, overwrite, &subjects, notices)?;
     let List {
         configured,
         templates,
@@ -68,7 +67,7 @@ pub(super) fn prepare(
         templates,
         driver: configured.driver,
         per_cpu: recorder.is_per_cpu(),
-        overwrite: recorder.snapshots.is_some() || is_sampled,
+        overwrite,
         mirrored: false,
         has_sinks: configured.advice.has_sinks,
     };
@@ -77,7 +76,6 @@ pub(super) fn prepare(
         programs: (request.any(|attr| attr.flags.contains(AttrFlags::BPF_EVENT)))
             .then(Default::default),
         features,
-        is_sampled,
         subjects,
         configured,
         request,
@@ -262,6 +260,7 @@ fn list(recorder: &Recorder, subjects: &Subjects, notices: &mut Notices) -> Resu
 fn plan(
     recorder: &Recorder,
     list: &List,
+    overwrite: bool,
     subjects: &Subjects,
     notices: &mut Notices,
 ) -> Result<(Plan, Option<u64>)> {
@@ -283,7 +282,6 @@ fn plan(
              thread with {THREADS}"
         )));
     }
-    let overwrite = recorder.snapshots.is_some() || list.sampled_bytes().is_some();
     let plan = |sizes| match list.least_sample_ring().filter(|_| CAN_SAMPLE) {
         Some(least) => machine.plan_beside_samples((driver, rings, sizes, overwrite), least),
         None => machine.plan(driver, rings, sizes, overwrite),
@@ -429,7 +427,7 @@ fn description(prepared: &Prepared, capture: &OpenEvents) -> Description {
     header.set_circumstances(Circumstances {
         time: capture.time_conv(),
         per_cpu: request.per_cpu,
-        snapshot: request.overwrite && !prepared.is_sampled,
+        snapshot: request.overwrite && !request.is_sampled(),
         cpu_wide_switches: capture.cpu_wide_switches(),
         filter: request.templates[0]
             .filter

@@ -142,7 +142,7 @@ impl HardwareSession {
             data_bytes: plan.data_bytes(),
             aux_bytes: plan.aux_bytes(),
             sample_bytes: capture.request.has_samples().then(|| plan.sample_bytes()),
-            is_sampled: capture.request.any(|attr| attr.aux_sample_size > 0),
+            is_sampled: capture.request.is_sampled(),
             watermark_bytes: plan.watermark_bytes(),
             small_sink: sink_bytes.filter(|&size| size < plan.aux_bytes() as u64),
             real_time: self.priority.is_real_time(),
