@@ -270,6 +270,13 @@ impl Recorder {
         Capture::start(self, sink)
     }
 
+    pub(super) fn favour(&self) -> aux_share::Favour {
+        match self.priority {
+            Some(0) => aux_share::Favour::None,
+            _ => aux_share::Favour::Rank,
+        }
+    }
+
     /// Whether each CPU gets a ring, rather than each thread.
     pub(super) fn is_per_cpu(&self) -> bool {
         !self.per_thread || self.target.is_cpu_wide()

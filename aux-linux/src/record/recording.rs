@@ -11,6 +11,7 @@ use aux_core::Driver;
 use aux_drain::Copier;
 use aux_perfdata::description::Description;
 use aux_perfdata::sink::Sink;
+use aux_share::Favour;
 #[cfg(feature = "flight")]
 pub(super) use aux_store::Series as Store;
 #[cfg(not(feature = "flight"))]
@@ -144,12 +145,13 @@ pub(super) fn open_output(
     description: Description,
     #[cfg_attr(not(feature = "flight"), expect(unused_variables))] driver: Driver,
     clock: fn() -> u64,
+    favour: Favour,
     signals: &Caught,
 ) -> Result<Copier<Store>> {
     let endings = signals.endings.clone();
     let gives_up = Box::new(move |waited| endings.ends_wait(waited));
     let settings = Settings {
-        favour_writer: recorder.priority != Some(0),
+        favour,
         keep_if_empty: !recorder.awaits_trigger(),
         ..recorder.store.clone()
     };

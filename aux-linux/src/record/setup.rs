@@ -25,7 +25,8 @@ use crate::capture::{CAN_SAMPLE, OpenEvents, Request, Subjects, Target, kernel_c
 use crate::plan::{Machine, Plan, RingSizes};
 use crate::pmu::{Configured, Scope, Switches, filter};
 use crate::{Error, ErrorKind, Result, Setting};
-use aux_host::{Gauge, KernelImage, Priority, Sysfs};
+use aux_host::{Gauge, KernelImage, Sysfs};
+use aux_share::Priority;
 use aux_sys::cpu::timestamp_counter;
 
 /// A request that has been checked and planned.
@@ -134,11 +135,13 @@ pub(super) fn start(
     require_time_conversion(&prepared.configured, &capture)?;
 
     let description = description(&prepared, &capture);
+    let favour = recorder.favour().with_groups_if(recorder.owns_process);
     let copier = open_output(
         &recorder,
         description,
         prepared.configured.driver,
         timestamp_counter,
+        favour,
         &signals,
     )?;
     let readers = capture.readers();
@@ -157,7 +160,7 @@ pub(super) fn start(
     } = prepared;
     #[cfg(feature = "flight")]
     let triggers = flight::open_triggers((checked, warden), &recorder, &subjects)?;
-    let priority = Priority::raise(recorder.priority)?;
+    let priority = Priority::raise(recorder.priority, favour)?;
     let mut session = HardwareSession {
         priority,
         waiter: Waiter::new()?,

@@ -80,6 +80,7 @@ pub(super) fn start(
         description,
         Driver::IntelPt,
         aux_step::chunk_reference,
+        recorder.favour(),
         &signals,
     )?;
     stepper.child.start()?;

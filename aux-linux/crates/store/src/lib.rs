@@ -34,6 +34,7 @@ use aux_perfdata::encode::{EventDesc, file_start};
 use aux_perfdata::index::Index;
 use aux_perfdata::layout::{Auxtrace, feature};
 use aux_perfdata::privacy::create_private_folder;
+use aux_share::Favour;
 
 pub use self::binaries::Mapping;
 use self::binaries::Seeker;
@@ -203,13 +204,12 @@ impl Store {
         };
         let (mut filling, emptying) =
             staging::split(blocks, start.len() as u64).context("make an eventfd")?;
-        let is_favoured = settings.favour_writer;
-        let write = move || {
-            if is_favoured {
-                thread::take_favour();
-            }
-            writer.run(emptying)
+        let favour = match settings.favour {
+            // The wait for a stream's reader reads our signals, which no other session can.
+            Favour::RankOrGroup if stream.is_some() => Favour::Rank,
+            favour => favour,
         };
+        let write = move || favour.run(|| writer.run(emptying));
         let writer = Helper::spawn("aux-writer", write).context("start the writer")?;
         filling.writer.0 = writer.thread();
         let cap =

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use aux_base::mention::STAGING;
 use aux_base::{Bytes, Error, Result, Switch};
+use aux_share::Favour;
 
 use crate::Io;
 
@@ -16,8 +17,8 @@ pub struct Settings {
     pub max_bytes: Option<u64>,
     pub io: Io,
     pub sync: bool,
-    /// Whether the writer takes more than its share of a CPU, where that is allowed.
-    pub favour_writer: bool,
+    /// For the writer.
+    pub favour: Favour,
     pub build_ids: bool,
     pub bundle: Option<PathBuf>,
     /// Whether a file with no trace is kept, where it displaces nothing.
@@ -43,7 +44,7 @@ impl Default for Settings {
             max_bytes: None,
             io: Io::default(),
             sync: false,
-            favour_writer: false,
+            favour: Favour::None,
             build_ids: true,
             bundle: None,
             keep_if_empty: true,

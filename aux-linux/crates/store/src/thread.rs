@@ -3,17 +3,6 @@
 use std::io;
 use std::thread::{Builder, JoinHandle, Thread};
 
-use rustix::process::{getpriority_process, setpriority_process};
-
-/// Fifteen steps of niceness weigh as much as 28 threads.
-const FAVOUR: i32 = 15;
-
-/// Has the calling thread outweigh a program's busy ones, as far as it is allowed.
-pub(super) fn take_favour() {
-    let nice = getpriority_process(None).unwrap_or(0);
-    let _ = (nice - FAVOUR..nice).any(|nice| setpriority_process(None, nice).is_ok());
-}
-
 /// Dropping it waits for the thread.
 pub(super) struct Helper<T>(Option<JoinHandle<T>>);
 

@@ -17,7 +17,8 @@ use super::{Command, Ending, Recorder, Summary};
 use crate::capture::{OpenEvents, Subjects, Target};
 use crate::pmu::Configured;
 use crate::{Error, Reason, Result, Snapshot};
-use aux_host::{Gauge, Priority};
+use aux_host::Gauge;
+use aux_share::Priority;
 
 pub(super) struct HardwareSession {
     pub priority: Priority,
@@ -60,7 +61,7 @@ impl Session for HardwareSession {
         while let Some(ready) = self.waiter.take_ready() {
             match ready {
                 Ready::Signals => self.on_signals(now)?,
-                Ready::Room => self.drain.service_backlog()?,
+                Ready::Room => self.priority.run(|| self.drain.service_backlog())?,
                 Ready::Control => self.on_control()?,
                 Ready::Exec => self.on_exec()?,
                 Ready::Warden => self.hear_warden(now)?,
@@ -185,7 +186,7 @@ impl HardwareSession {
     }
 
     fn on_wakeup(&mut self, pair: usize, now: Instant) -> Result<()> {
-        self.drain.service(pair)?;
+        self.priority.run(|| self.drain.service(pair))?;
         self.hold_woken(pair, now);
         // A start on a full ring wakes us. If we then took the task's CPU, it would start again as
         // we slept, and never get further. A task that the kernel holds makes no such start.
@@ -284,8 +285,10 @@ impl HardwareSession {
                 self.ending.get_or_insert(Ending::Finished);
             }
         }
-        for pair in self.drain.poll(now)? {
-            self.watch_pair(pair)?;
+        if now >= self.drain.poll_at() {
+            for pair in self.priority.run(|| self.drain.poll(now))? {
+                self.watch_pair(pair)?;
+            }
         }
         if ticks {
             self.hold_tick();

@@ -1,4 +1,4 @@
-//! Threads' scheduling classes: the only `unsafe` in this crate.
+//! Threads' scheduling classes.
 #![allow(unsafe_code)]
 
 use rustix::io::{Errno, Result};

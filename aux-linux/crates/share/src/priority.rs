@@ -1,12 +1,53 @@
-//! The drain's scheduling: the best that it is allowed, short of starving the machine.
+//! The drain's and the writer's scheduling: the best that is allowed, short of starving the machine.
 
 use aux_base::{Context, Result};
+use rustix::process::{getpriority_process, setpriority_process};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::sched::Scheduling;
+use crate::class::Scheduling;
+use crate::session::in_own_session;
+use crate::{Deputy, has_own_groups};
 
 /// The least time over which our share of a CPU means something.
 const WINDOW_NS: u64 = 100_000_000;
+
+/// Fifteen steps of niceness weigh as much as 28 threads.
+const NICE_STEPS: i32 = 15;
+
+/// How far the recorder goes for its share of the CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Favour {
+    #[default]
+    None,
+    /// It outranks a program's threads, where it has the privilege.
+    Rank,
+    /// Failing that, it works in scheduling groups of its own.
+    RankOrGroup,
+}
+
+impl Favour {
+    /// Adds groups where they work. Each takes a process, which only a program that is ours may be given.
+    pub fn with_groups_if(self, owns_process: bool) -> Self {
+        match self == Self::Rank && owns_process && has_own_groups() {
+            true => Self::RankOrGroup,
+            false => self,
+        }
+    }
+
+    /// Runs the whole work of the calling thread, which is the writer.
+    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        match self != Self::None && !lower_nice() && self == Self::RankOrGroup {
+            true => in_own_session(work),
+            false => work(),
+        }
+    }
+}
+
+/// False if it may not be lowered at all.
+fn lower_nice() -> bool {
+    let nice = getpriority_process(None).unwrap_or(0);
+    (nice - NICE_STEPS..nice).any(|nice| setpriority_process(None, nice).is_ok())
+}
 
 /// Raises the calling thread until dropped. Threads and children that exist already are not affected.
 pub struct Priority {
@@ -16,11 +57,12 @@ pub struct Priority {
     /// The time, and our CPU time, at the last review.
     reviewed: [u64; 2],
     demoted: bool,
+    deputy: Option<Deputy>,
 }
 
 impl Priority {
     /// `wanted` is a real-time priority that must be granted, or 0 for none.
-    pub fn raise(wanted: Option<u32>) -> Result<Self> {
+    pub fn raise(wanted: Option<u32>, favour: Favour) -> Result<Self> {
         let before = Scheduling::current()
             .ok()
             .filter(|before| before.is_ordinary() || wanted.is_some());
@@ -29,6 +71,7 @@ impl Priority {
             real_time: None,
             reviewed: clocks(),
             demoted: false,
+            deputy: None,
         };
         let Some(before) = before else {
             return Ok(priority);
@@ -45,8 +88,19 @@ impl Priority {
         }
         if priority.real_time.is_none() {
             let _ = before.with_short_slice().apply();
+            if favour == Favour::RankOrGroup {
+                priority.deputy = Deputy::start().ok();
+            }
         }
         Ok(priority)
+    }
+
+    /// Does `work`, which may copy much trace, in the drain's own group if it has one.
+    pub fn run<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+        match &mut self.deputy {
+            Some(deputy) => deputy.run(work),
+            None => work(),
+        }
     }
 
     pub fn is_real_time(&self) -> bool {

@@ -1,0 +1,14 @@
+//! The recorder's share of the CPU. A thread among a program's N busy ones gets 1/N of what they
+//! do, however much trace they make. With privilege we outrank them, and without it we leave their
+//! scheduling group.
+#![allow(missing_docs, reason = "an internal crate")]
+
+mod autogroup;
+mod class;
+mod deputy;
+mod priority;
+mod session;
+
+pub use autogroup::has_own_groups;
+pub use deputy::Deputy;
+pub use priority::{Favour, Priority};

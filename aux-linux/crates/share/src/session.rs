@@ -1,0 +1,99 @@
+//! Moves a thread's work to a session of its own, while the process keeps its terminal and its job.
+//!
+//! A session is a whole process's. So the work runs in a *twin*: a process that shares our memory and
+//! descriptors, and takes over the thread's thread-local storage while that sleeps.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::{io, mem, ptr};
+
+use aux_base::{checked, lazy_memory};
+use rustix::io::retry_on_intr;
+use rustix::mm::{MprotectFlags, mprotect};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_parent_process_death_signal,
+    setsid, waitpid,
+};
+
+const STACK_BYTES: usize = 256 << 10;
+
+/// What the twin is given.
+struct Errand<'a> {
+    parent: Pid,
+    work: &'a mut dyn FnMut(),
+}
+
+/// Runs `work` in a new session, or on this thread if the kernel refuses. It takes no signal, and
+/// cannot wait for our children or read our signals. It dies with us, and if it is killed, so are we.
+pub(crate) fn in_own_session<T>(work: impl FnOnce() -> T) -> T {
+    let (mut work, mut outcome) = (Some(work), None);
+    let mut once = || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
+    if run_twin(&mut once).is_err() {
+        once();
+    }
+    match outcome {
+        Some(outcome) => outcome.unwrap_or_else(|panic| resume_unwind(panic)),
+        // It may have left our memory half changed, so we go as a process does whose thread is killed.
+        None => {
+            let _ = kill_process(getpid(), Signal::KILL);
+            // A container's first process cannot send itself that.
+            std::process::abort()
+        }
+    }
+}
+
+/// An error if no twin began. `work` must not unwind.
+fn run_twin(work: &mut dyn FnMut()) -> io::Result<()> {
+    let page = rustix::param::page_size();
+    let mut stack = lazy_memory(page + STACK_BYTES)?;
+    let stack = stack.as_mut_ptr_range();
+    // SAFETY: the page is the lowest of our own mapping, and nothing reads it.
+    unsafe { mprotect(stack.start.cast(), page, MprotectFlags::empty()) }?;
+    let mut errand = Errand {
+        parent: getpid(),
+        work,
+    };
+    // SAFETY: all zeros are a valid set, and both sets are live.
+    let mask = unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        before
+    };
+    // With no signal for its end, only a wait that asks for clones finds it.
+    let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS;
+    // SAFETY: the stack and the errand outlive the twin, which we wait for. Until then this thread
+    // runs no handler and makes only calls that leave its thread-local storage alone, so the twin
+    // is to the C library and to Rust what this thread was.
+    let twin =
+        checked(unsafe { libc::clone(begin, stack.end.cast(), flags, (&raw mut errand).cast()) });
+    twin.iter()
+        .filter_map(|&twin| Pid::from_raw(twin))
+        .for_each(outlive);
+    // SAFETY: the set is live.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const mask, ptr::null_mut()) };
+    Ok(twin.map(drop)?)
+}
+
+fn outlive(twin: Pid) {
+    let options = WaitOptions::UNTRACED | WaitOptions::from_bits_retain(libc::__WCLONE as _);
+    // A stop that reaches it as it leaves our job is followed by no SIGCONT.
+    while let Ok(Some((_, status))) = retry_on_intr(|| waitpid(Some(twin), options))
+        && status.stopped()
+    {
+        let _ = kill_process(twin, Signal::CONT);
+    }
+}
+
+extern "C" fn begin(errand: *mut c_void) -> c_int {
+    // SAFETY: `run_twin` passed its errand, which it does not touch while we live.
+    let errand = unsafe { &mut *errand.cast::<Errand>() };
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
+    // Otherwise it died before we asked.
+    if getppid() == Some(errand.parent) {
+        let _ = setsid();
+        (errand.work)();
+    }
+    0
+}
