@@ -1,24 +1,24 @@
 //! Threads that make trace for each second of their CPU time, natively, into a ring for each CPU.
 //!
 //! As with hardware, making it costs them nothing: they only move the head.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::hint::black_box;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Barrier, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use aux_core::{AuxFlags, Consumer, Producer, Ring};
+use aux_share::{Favour, Priority};
 use aux_test_support::harness::{self, Setup};
 use aux_test_support::host;
 use rustix::thread::sched_getcpu;
 use rustix::time::ClockId;
 
-use crate::drain::{ONE_CPU, with_data_ring, write_like_perf};
+use crate::drain::{ONE_CPU, become_unprivileged, with_data_ring, write_like_perf};
 use crate::timing::{cpu_time, median, rounds, table};
 
 const OUR_RING: usize = 4 << 20;
@@ -40,23 +40,6 @@ struct Trial {
 
 fn cpus() -> usize {
     thread::available_parallelism().unwrap().get()
-}
-
-/// As the recorder's drain does without privilege.
-fn ask_for_short_slices() {
-    let attr = libc::sched_attr {
-        size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: libc::SCHED_OTHER as u32,
-        sched_flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
-        sched_nice: 0,
-        sched_priority: 0,
-        sched_runtime: 100_000,
-        sched_deadline: 0,
-        sched_period: 0,
-    };
-    // SAFETY: the kernel reads `size` bytes of `attr`.
-    let result = unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
-    assert_eq!(result, 0);
 }
 
 impl Workload {
@@ -81,8 +64,14 @@ impl Workload {
         offered
     }
 
-    /// Calls `read` with all the rings at each wakeup, and at the end.
-    fn run(self, ring: usize, watermark: usize, mut read: impl FnMut(&mut [Consumer])) -> Trial {
+    /// `start` comes once the threads exist, so that they inherit nothing from it. What it gives is
+    /// called with all the rings at each wakeup, and at the end.
+    fn run<R: FnMut(&mut [Consumer])>(
+        self,
+        ring: usize,
+        watermark: usize,
+        start: impl FnOnce() -> R,
+    ) -> Trial {
         let mut memory = vec![1; cpus() * ring];
         let mut rings: Vec<Ring> = (memory.chunks_mut(ring))
             .map(|memory| Ring::new(memory).unwrap())
@@ -92,21 +81,25 @@ impl Workload {
             .unzip();
         let (running, offered) = (AtomicU32::new(self.threads), AtomicU64::new(0));
         let (reader, started, took) = (thread::current(), Instant::now(), Mutex::default());
+        let ready = Barrier::new(self.threads as usize + 1);
         thread::scope(|scope| {
             for _ in 0..self.threads {
                 scope.spawn(|| {
+                    ready.wait();
                     offered.fetch_add(self.toil(&producers, &reader), SeqCst);
                     *took.lock().unwrap() = started.elapsed();
                     running.fetch_sub(1, SeqCst);
                     reader.unpark();
                 });
             }
+            let mut read = start();
+            ready.wait();
             while running.load(SeqCst) > 0 {
                 thread::park();
                 read(&mut consumers);
             }
+            read(&mut consumers);
         });
-        read(&mut consumers);
         Trial {
             offered: offered.into_inner(),
             kept: consumers.iter().map(|ring| ring.position().0).sum(),
@@ -114,41 +107,43 @@ impl Workload {
         }
     }
 
-    fn ours(self, output: &Path) -> Trial {
+    fn ours(self, output: &Path, favour: Favour) -> Trial {
         let setup = Setup {
             cpus: cpus() as u32,
+            favour,
             ..ONE_CPU
         };
         let mut trial = None;
-        let mut record = || {
-            harness::record(output, setup, |drain| {
-                ask_for_short_slices();
-                with_data_ring(|data| {
-                    trial = Some(self.run(OUR_RING, OUR_RING / 4, |rings| {
+        let outcome = harness::record(output, setup, |drain| {
+            with_data_ring(|data| {
+                trial = Some(self.run(OUR_RING, OUR_RING / 4, || {
+                    let mut priority = Priority::raise(None, favour).unwrap();
+                    move |rings: &mut [Consumer]| {
                         for (cpu, aux) in rings.iter_mut().enumerate() {
-                            drain.drain(cpu, data, aux);
+                            while !priority.run(|| drain.service(cpu, data, aux)) {
+                                drain.wait_for_room();
+                            }
                         }
                         drain.wake_writer();
-                    }));
-                });
-            })
-        };
-        // On a thread of its own, which alone gets the short slices.
-        let stored = thread::scope(|scope| scope.spawn(|| record().unwrap().stored).join());
+                    }
+                }));
+            });
+        });
         let trial = trial.unwrap();
-        assert_eq!(stored.unwrap().trace_bytes, trial.kept);
+        assert_eq!(outcome.unwrap().stored.trace_bytes, trial.kept);
         trial
     }
 
     fn like_perf(self, output: &Path, ring: usize) -> Trial {
         let file = File::create(output).unwrap();
-        self.run(ring, ring / 2, |rings| {
-            rings.iter_mut().for_each(|aux| write_like_perf(&file, aux));
+        self.run(ring, ring / 2, || {
+            |rings: &mut [Consumer]| rings.iter_mut().for_each(|aux| write_like_perf(&file, aux))
         })
     }
 }
 
 pub fn run() {
+    become_unprivileged();
     let into_a_file = |record: &dyn Fn(&Path) -> Trial| {
         let folder = tempfile::tempdir_in(host::root().join("target")).unwrap();
         record(&folder.path().join("perf.data"))
@@ -157,25 +152,29 @@ pub fn run() {
         "MB/s",
         "Threads",
         "aux-linux",
+        "With no autogroup",
         "A loop like perf's",
         "The loop with our ring",
     ]);
-    for (megabytes_a_second, threads) in [(200, 1), (200, 4), (200, 16), (200, 32), (50, 32)] {
+    for (megabytes_a_second, threads) in [(200, 1), (200, 4), (200, 16), (200, 32), (200, 64)] {
         let load = Workload {
             threads,
             megabytes_a_second,
         };
-        let alone = load.run(OUR_RING, OUR_RING, |_| {}).seconds;
+        let alone = load
+            .run(OUR_RING, OUR_RING, || |_: &mut [Consumer]| {})
+            .seconds;
         let trials = rounds(
             3,
             [
-                &mut || into_a_file(&|path| load.ours(path)),
+                &mut || into_a_file(&|path| load.ours(path, Favour::RankOrGroup)),
+                &mut || into_a_file(&|path| load.ours(path, Favour::Rank)),
                 &mut || into_a_file(&|path| load.like_perf(path, PERFS_RING)),
                 &mut || into_a_file(&|path| load.like_perf(path, OUR_RING)),
             ],
         );
         print!("| {megabytes_a_second} | {threads} |");
-        for rival in 0..3 {
+        for rival in 0..4 {
             let trials = trials.iter().map(|round| &round[rival]);
             let kept = |trial: &Trial| (1000 * trial.kept / trial.offered) as f64 / 10.0;
             let slowdown = median(trials.clone().map(|trial| trial.seconds)) / alone;

@@ -58,6 +58,8 @@ pub struct Access {
     pub cap_perfmon: bool,
     /// Whether a seccomp filter watches it.
     pub seccomp: bool,
+    /// Whether a recorder with no privilege can leave the scheduling group of a program's threads.
+    pub autogroup: bool,
     /// Why it may not trace user space.
     pub user_space_refusal: Option<Notice>,
     /// Why it may not trace the kernel.
@@ -80,6 +82,7 @@ pub fn access() -> Access {
         perf_event_paranoid: paranoid,
         cap_perfmon: capable,
         seccomp: aux_host::under_seccomp(),
+        autogroup: aux_share::has_own_groups(),
         user_space_refusal: refusal(false, None),
         kernel_refusal: refusal(true, None),
         whole_cpu_refusal: refusal(false, Some(first_cpu)),

@@ -186,6 +186,7 @@ impl Recorder {
 
     /// The polling thread's real-time priority, or 0 for none. The default is 1 where that is allowed.
     /// Unless it is 0, the thread that writes the file also lowers its own nice value if it may.
+    /// Without privilege, see [`owns_process`](Self::owns_process).
     pub fn priority(mut self, priority: Option<u32>) -> Self {
         self.priority = priority;
         self
@@ -216,7 +217,8 @@ impl Recorder {
     }
 
     /// For a program that does nothing else: SIGQUIT too ends the recording, and SIGUSR2 takes a
-    /// snapshot or switches the output.
+    /// snapshot or switches the output. Without privilege it also starts two processes that share its
+    /// memory, where that gives the recording a share of the CPU that busy threads cannot take.
     pub fn owns_process(mut self, owns_process: bool) -> Self {
         self.owns_process = owns_process;
         self

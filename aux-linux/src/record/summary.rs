@@ -64,6 +64,8 @@ pub struct Hardware {
     pub small_sink: Option<u64>,
     /// Whether the rings were emptied at real-time priority.
     pub real_time: bool,
+    /// Whether they were emptied in a scheduling group apart from the command's threads.
+    pub own_group: bool,
     /// Whether trace ever had to wait in a ring for room in staging.
     pub staging_filled: bool,
     /// In lossless mode: how long the command was held, and whether the kernel did it.

@@ -11,6 +11,7 @@ use aux_perfdata::description::Description;
 use aux_perfdata::encode::EventDesc;
 use aux_perfdata::header::{IntelPt, TraceHeader};
 use aux_perfdata::sink::{Queue, Sink};
+use aux_share::Favour;
 use aux_store::{Io, Settings, Store, Stored};
 
 /// The id that records in the data ring must end with, after a pid and a tid.
@@ -29,6 +30,8 @@ pub struct Setup {
     pub direct: Option<bool>,
     /// `--sync`.
     pub sync: bool,
+    /// For the writer.
+    pub favour: Favour,
 }
 
 /// A running copier.
@@ -57,6 +60,7 @@ pub fn record(output: &Path, setup: Setup, source: impl FnOnce(&mut Harness)) ->
             |direct| if direct { Io::Direct } else { Io::Buffered },
         ),
         sync: setup.sync,
+        favour: setup.favour,
         ..defaults
     };
     let mut attr = Attr::new(8);
@@ -117,8 +121,13 @@ impl Harness {
     /// Drains them in full.
     pub fn drain(&mut self, cpu: usize, data: &mut Consumer, aux: &mut Consumer) {
         while !self.service(cpu, data, aux) {
-            self.copier.sink.wait_for_room();
+            self.wait_for_room();
         }
+    }
+
+    /// Sleeps until staging has more room.
+    pub fn wait_for_room(&mut self) {
+        self.copier.sink.wait_for_room();
     }
 
     /// Ends a turn of the drain, by waking the writer for any full blocks.

@@ -133,11 +133,19 @@ impl<K: Source, S: Sink> Drain<K, S> {
         now >= self.next_tick
     }
 
+    /// Does the part of a poll that copies trace, so that a poll at `now` has little left to do.
+    /// Like [`Self::service`], it never waits for the sink.
+    pub fn copy_due(&mut self, now: Instant) -> Result<()> {
+        self.audit_if_due(now)?;
+        match self.is_tick_due(now) {
+            true => self.sweep(),
+            false => Ok(()),
+        }
+    }
+
     /// Does the work that is due. Gives the pairs whose events it has replaced.
     pub fn poll(&mut self, now: Instant) -> Result<Vec<usize>> {
-        if self.tracing && now >= self.audits.next() {
-            self.audit()?;
-        }
+        self.audit_if_due(now)?;
         if self.retry.take_if(|retry| now >= *retry).is_some() {
             (0..self.pairs.len()).for_each(|index| self.service_samples(index));
         }
@@ -248,7 +256,10 @@ impl<K: Source, S: Sink> Drain<K, S> {
 
     /// Enables the events that the kernel has switched off without a word, and reports any time
     /// that they were off while their tasks ran.
-    fn audit(&mut self) -> Result<()> {
+    fn audit_if_due(&mut self, now: Instant) -> Result<()> {
+        if !self.tracing || now < self.audits.next() {
+            return Ok(());
+        }
         let started = self.copier.now();
         while let Some(index) = self.audits.due(started)
             && self.copier.now() - started < AUDIT_ROUND

@@ -1,18 +1,15 @@
 //! Lends a scheduling group to a thread that must stay where it is, for its signals and its children.
 #![allow(unsafe_code)]
 
-use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{Builder, JoinHandle};
 
-use crate::session::in_own_session;
+use crate::session::once;
+use crate::{Helper, in_own_session};
 
-/// A thread in a session of its own, which works while its owner waits.
-pub struct Deputy {
-    desk: Arc<Desk>,
-    thread: Option<JoinHandle<()>>,
-}
+/// A thread in a session of its own, which works while its owner waits. Until one is started, the
+/// owner does the work.
+#[derive(Default)]
+pub struct Deputy(Option<(Arc<Desk>, Helper<()>)>);
 
 #[derive(Default)]
 struct Desk {
@@ -53,34 +50,38 @@ impl Desk {
 }
 
 impl Deputy {
-    pub fn start() -> io::Result<Self> {
+    /// It inherits the calling thread's scheduling.
+    pub fn start(name: &str) -> Self {
         let desk = Arc::<Desk>::default();
-        let (shared, builder) = (desk.clone(), Builder::new().name("aux-drain".into()));
-        let thread = Some(builder.spawn(move || in_own_session(|| shared.serve()))?);
-        Ok(Self { desk, thread })
+        let shared = desk.clone();
+        let thread = Helper::spawn(name, move || in_own_session(|| shared.serve()));
+        Self(thread.ok().map(|thread| (desk, thread)))
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.0.is_some()
     }
 
     /// Has it do `work`, which cannot wait for our children or read our signals.
     pub fn run<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
-        let (mut work, mut outcome) = (Some(work), None);
-        self.lend(&mut || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work))));
-        (outcome.expect("the deputy has done the work"))
-            .unwrap_or_else(|panic| resume_unwind(panic))
+        once(work, |work| self.lend(work))
     }
 
     fn lend(&mut self, work: &mut (dyn FnMut() + Send)) {
+        let Some((desk, _)) = &self.0 else {
+            return work();
+        };
         type Work<'a> = &'a mut (dyn FnMut() + Send + 'a);
         // SAFETY: the deputy takes the order and is done with it under one hold of the lock, and we
         // neither return nor unwind until we have seen it gone.
         let work = unsafe { std::mem::transmute::<Work, Work<'static>>(work) };
-        self.desk.post(Order::Do(work));
-        drop(self.desk.wait_until(false));
+        desk.post(Order::Do(work));
+        drop(desk.wait_until(false));
     }
 }
 
 impl Drop for Deputy {
     fn drop(&mut self) {
-        self.desk.post(Order::Leave);
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.0.iter().for_each(|(desk, _)| desk.post(Order::Leave));
     }
 }

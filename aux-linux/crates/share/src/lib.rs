@@ -6,9 +6,14 @@
 mod autogroup;
 mod class;
 mod deputy;
+mod favour;
 mod priority;
 mod session;
+mod thread;
 
 pub use autogroup::has_own_groups;
 pub use deputy::Deputy;
-pub use priority::{Favour, Priority};
+pub use favour::Favour;
+pub use priority::Priority;
+pub use session::in_own_session;
+pub use thread::Helper;

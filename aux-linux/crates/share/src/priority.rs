@@ -1,53 +1,13 @@
-//! The drain's and the writer's scheduling: the best that is allowed, short of starving the machine.
+//! The drain's scheduling: the best that it is allowed, short of starving the machine.
 
 use aux_base::{Context, Result};
-use rustix::process::{getpriority_process, setpriority_process};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::class::Scheduling;
-use crate::session::in_own_session;
-use crate::{Deputy, has_own_groups};
+use crate::{Deputy, Favour};
 
 /// The least time over which our share of a CPU means something.
 const WINDOW_NS: u64 = 100_000_000;
-
-/// Fifteen steps of niceness weigh as much as 28 threads.
-const NICE_STEPS: i32 = 15;
-
-/// How far the recorder goes for its share of the CPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Favour {
-    #[default]
-    None,
-    /// It outranks a program's threads, where it has the privilege.
-    Rank,
-    /// Failing that, it works in scheduling groups of its own.
-    RankOrGroup,
-}
-
-impl Favour {
-    /// Adds groups where they work. Each takes a process, which only a program that is ours may be given.
-    pub fn with_groups_if(self, owns_process: bool) -> Self {
-        match self == Self::Rank && owns_process && has_own_groups() {
-            true => Self::RankOrGroup,
-            false => self,
-        }
-    }
-
-    /// Runs the whole work of the calling thread, which is the writer.
-    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
-        match self != Self::None && !lower_nice() && self == Self::RankOrGroup {
-            true => in_own_session(work),
-            false => work(),
-        }
-    }
-}
-
-/// False if it may not be lowered at all.
-fn lower_nice() -> bool {
-    let nice = getpriority_process(None).unwrap_or(0);
-    (nice - NICE_STEPS..nice).any(|nice| setpriority_process(None, nice).is_ok())
-}
 
 /// Raises the calling thread until dropped. Threads and children that exist already are not affected.
 pub struct Priority {
@@ -57,7 +17,7 @@ pub struct Priority {
     /// The time, and our CPU time, at the last review.
     reviewed: [u64; 2],
     demoted: bool,
-    deputy: Option<Deputy>,
+    deputy: Deputy,
 }
 
 impl Priority {
@@ -71,7 +31,7 @@ impl Priority {
             real_time: None,
             reviewed: clocks(),
             demoted: false,
-            deputy: None,
+            deputy: Deputy::default(),
         };
         let Some(before) = before else {
             return Ok(priority);
@@ -89,7 +49,7 @@ impl Priority {
         if priority.real_time.is_none() {
             let _ = before.with_short_slice().apply();
             if favour == Favour::RankOrGroup {
-                priority.deputy = Deputy::start().ok();
+                priority.deputy = Deputy::start("aux-drain");
             }
         }
         Ok(priority)
@@ -97,10 +57,11 @@ impl Priority {
 
     /// Does `work`, which may copy much trace, in the drain's own group if it has one.
     pub fn run<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
-        match &mut self.deputy {
-            Some(deputy) => deputy.run(work),
-            None => work(),
-        }
+        self.deputy.run(work)
+    }
+
+    pub fn has_own_group(&self) -> bool {
+        self.deputy.has_started()
     }
 
     pub fn is_real_time(&self) -> bool {

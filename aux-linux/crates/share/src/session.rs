@@ -26,21 +26,27 @@ struct Errand<'a> {
 
 /// Runs `work` in a new session, or on this thread if the kernel refuses. It takes no signal, and
 /// cannot wait for our children or read our signals. It dies with us, and if it is killed, so are we.
-pub(crate) fn in_own_session<T>(work: impl FnOnce() -> T) -> T {
+pub fn in_own_session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    once(work, |work| run_twin(work).unwrap_or_else(|_| work()))
+}
+
+/// Gives `work` to `run` in a form that has no type and does not unwind. `run` must call that.
+pub(crate) fn once<T: Send>(
+    work: impl FnOnce() -> T + Send,
+    run: impl FnOnce(&mut (dyn FnMut() + Send)),
+) -> T {
     let (mut work, mut outcome) = (Some(work), None);
-    let mut once = || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
-    if run_twin(&mut once).is_err() {
-        once();
-    }
-    match outcome {
-        Some(outcome) => outcome.unwrap_or_else(|panic| resume_unwind(panic)),
-        // It may have left our memory half changed, so we go as a process does whose thread is killed.
-        None => {
-            let _ = kill_process(getpid(), Signal::KILL);
-            // A container's first process cannot send itself that.
-            std::process::abort()
-        }
-    }
+    run(&mut || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work))));
+    let outcome = outcome.unwrap_or_else(|| die());
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// A twin that did not finish may have left our memory half changed, so we go as a process does
+/// whose thread is killed.
+fn die() -> ! {
+    let _ = kill_process(getpid(), Signal::KILL);
+    // A container's first process cannot send itself that.
+    std::process::abort()
 }
 
 /// An error if no twin began. `work` must not unwind.

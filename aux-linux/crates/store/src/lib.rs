@@ -18,7 +18,6 @@ mod series;
 mod settings;
 mod staging;
 mod storage;
-mod thread;
 mod writer;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -34,7 +33,7 @@ use aux_perfdata::encode::{EventDesc, file_start};
 use aux_perfdata::index::Index;
 use aux_perfdata::layout::{Auxtrace, feature};
 use aux_perfdata::privacy::create_private_folder;
-use aux_share::Favour;
+use aux_share::Helper;
 
 pub use self::binaries::Mapping;
 use self::binaries::Seeker;
@@ -46,7 +45,6 @@ pub use self::series::{Series, Shape};
 pub use self::settings::Settings;
 use self::storage::Storage;
 pub use self::storage::{GivesUp, Io};
-use self::thread::Helper;
 use self::writer::Writer;
 
 /// What a size limit keeps for build ids.
@@ -204,13 +202,9 @@ impl Store {
         };
         let (mut filling, emptying) =
             staging::split(blocks, start.len() as u64).context("make an eventfd")?;
-        let favour = match settings.favour {
-            // The wait for a stream's reader reads our signals, which no other session can.
-            Favour::RankOrGroup if stream.is_some() => Favour::Rank,
-            favour => favour,
-        };
-        let write = move || favour.run(|| writer.run(emptying));
-        let writer = Helper::spawn("aux-writer", write).context("start the writer")?;
+        let favour = settings.favour;
+        let write = move || writer.run(emptying, favour);
+        let writer = Helper::spawn(Writer::NAME, write).context("start the writer")?;
         filling.writer.0 = writer.thread();
         let cap =
             (settings.max_bytes).map(|max| max - fixed_features - BUILD_ID_ROOM - LAST_MARKS_ROOM);

@@ -18,7 +18,7 @@ use zstd::bulk::Compressor;
 
 use crate::framer::ROUND;
 use crate::staging::WakeOnDrop;
-use crate::thread::Helper;
+use aux_share::Helper;
 
 /// A batch is sent once it is this long. One more record can follow, of under 64 KiB.
 const BATCH_BYTES: usize = 48 << 10;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::time::{Duration, Instant};
 
+use aux_share::Deputy;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, pwritev, writev};
@@ -39,6 +40,10 @@ pub(super) struct Storage {
     is_direct: bool,
     reserved: u64,
     gives_up: GivesUp,
+    /// When to ask it next.
+    ask_at: Instant,
+    /// Does the writing to a stream.
+    pub deputy: Deputy,
 }
 
 impl Storage {
@@ -53,6 +58,8 @@ impl Storage {
             is_direct: false,
             reserved: 0,
             gives_up,
+            ask_at: Instant::now(),
+            deputy: Deputy::default(),
         }
     }
 
@@ -128,42 +135,28 @@ impl Storage {
 
     fn write(&mut self, mut slices: &mut [IoSlice], direct: bool) -> io::Result<()> {
         IoSlice::advance_slices(&mut slices, 0);
+        let mut last_taken = Instant::now();
         while !slices.is_empty() {
             self.set_direct(direct && self.io != Io::Buffered);
-            let result = if self.seekable {
-                pwritev(&self.file, slices, self.offset)
-            } else {
-                writev(&self.file, slices)
+            let (file, offset, until) = (&self.file, &mut self.offset, self.ask_at);
+            let result = match self.seekable {
+                true => pwritev(file, slices, *offset).map(|len| advance(&mut slices, offset, len)),
+                false => {
+                    (self.deputy).run(|| feed(file, &mut slices, offset, &mut last_taken, until))
+                }
             };
             match result {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => {
-                    self.offset += written as u64;
-                    IoSlice::advance_slices(&mut slices, written);
-                }
                 Err(Errno::INVAL) if self.is_direct => self.io = Io::Buffered,
-                Err(Errno::AGAIN) => self.await_reader()?,
-                Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) if (self.gives_up)(last_taken.elapsed()) => {
+                    return Err(io::Error::other("a signal ended the wait for its reader"));
+                }
+                Err(Errno::AGAIN) => self.ask_at = Instant::now() + ASK_AGAIN,
+                Ok(_) | Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno.into()),
             }
         }
         Ok(())
-    }
-
-    fn await_reader(&self) -> io::Result<()> {
-        let (since, look_again) = (Instant::now(), ASK_AGAIN.try_into().ok());
-        loop {
-            if (self.gives_up)(since.elapsed()) {
-                return Err(io::Error::other("a signal ended the wait for its reader"));
-            }
-            if poll(
-                &mut [PollFd::new(&self.file, PollFlags::OUT)],
-                look_again.as_ref(),
-            ) == Ok(1)
-            {
-                return Ok(());
-            }
-        }
     }
 
     fn set_direct(&mut self, direct: bool) {
@@ -186,5 +179,35 @@ impl Storage {
     pub fn plain_file(&mut self) -> &File {
         self.set_direct(false);
         &self.file
+    }
+}
+
+fn advance(slices: &mut &mut [IoSlice], offset: &mut u64, written: usize) -> usize {
+    *offset += written as u64;
+    IoSlice::advance_slices(slices, written);
+    written
+}
+
+/// Gives `slices` to a stream's reader, and waits for it `until` about then. The result is that of
+/// the last write.
+fn feed(
+    stream: &File,
+    slices: &mut &mut [IoSlice],
+    offset: &mut u64,
+    last_taken: &mut Instant,
+    until: Instant,
+) -> Result<usize, Errno> {
+    let patience = ASK_AGAIN.try_into().ok();
+    loop {
+        match writev(stream, slices).map(|len| advance(slices, offset, len)) {
+            Ok(1..) if !slices.is_empty() => *last_taken = Instant::now(),
+            Err(Errno::AGAIN) if Instant::now() < until => {
+                let _ = poll(
+                    &mut [PollFd::new(stream, PollFlags::OUT)],
+                    patience.as_ref(),
+                );
+            }
+            result => return result,
+        }
     }
 }

@@ -13,11 +13,11 @@ use super::catalog::Catalog;
 use super::output::Output;
 use super::staging::{Block, EmptyingEnd};
 use super::storage::{BATCH, Storage};
-use super::thread::Helper;
 use aux_perfdata::description::{Description, Programs};
 use aux_perfdata::encode::write_features;
 use aux_perfdata::index::Index;
 use aux_perfdata::layout::{FileHeader, Section};
+use aux_share::{Deputy, Favour, Helper, in_own_session};
 
 pub(super) struct Writer {
     pub storage: Storage,
@@ -44,7 +44,23 @@ pub(super) fn fixed_features(description: &Description) -> u64 {
 }
 
 impl Writer {
-    pub fn run(mut self, mut staging: EmptyingEnd) -> Self {
+    pub const NAME: &str = "aux-writer";
+
+    pub fn run(mut self, mut staging: EmptyingEnd, favour: Favour) -> Self {
+        let needs_group = favour.outweigh();
+        if needs_group && self.output.is_some() {
+            in_own_session(|| self.empty(&mut staging));
+            return self;
+        }
+        // The wait for a stream's reader reads our signals, which no other session can.
+        if needs_group {
+            self.storage.deputy = Deputy::start(Self::NAME);
+        }
+        self.empty(&mut staging);
+        self
+    }
+
+    fn empty(&mut self, staging: &mut EmptyingEnd) {
         let (mut batch, mut is_published) = (Vec::with_capacity(BATCH), false);
         while staging.next_batch(&mut batch) {
             if self.failure.is_some() {
@@ -64,7 +80,6 @@ impl Writer {
                 self.publish();
             }
         }
-        self
     }
 
     fn publish(&mut self) {

@@ -146,6 +146,7 @@ impl HardwareSession {
             watermark_bytes: plan.watermark_bytes(),
             small_sink: sink_bytes.filter(|&size| size < plan.aux_bytes() as u64),
             real_time: self.priority.is_real_time(),
+            own_group: self.priority.has_own_group(),
             staging_filled: self.drain.sink_filled,
             held: (self.holding.as_ref()).map(|(hold, _)| (hold.total, hold.by_kernel)),
         }

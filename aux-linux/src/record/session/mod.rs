@@ -286,9 +286,10 @@ impl HardwareSession {
             }
         }
         if now >= self.drain.poll_at() {
-            for pair in self.priority.run(|| self.drain.poll(now))? {
-                self.watch_pair(pair)?;
-            }
+            self.priority.run(|| self.drain.copy_due(now))?;
+        }
+        for pair in self.drain.poll(now)? {
+            self.watch_pair(pair)?;
         }
         if ticks {
             self.hold_tick();

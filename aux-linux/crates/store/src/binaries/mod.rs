@@ -19,7 +19,7 @@ use self::build_id::VDSO;
 pub(super) use self::bundle::image_folder;
 pub use self::mapping::Mapping;
 use crate::Settings;
-use crate::thread::Helper;
+use aux_share::Helper;
 
 /// Bounds the memory and the features of a recording that sees ever new files.
 const MAX_FILES: usize = 4096;

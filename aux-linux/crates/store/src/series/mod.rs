@@ -28,8 +28,8 @@ use self::archive::Archive;
 use self::carry::Carry;
 pub use self::carry::Shape;
 use crate::output::{Claim, is_standard_output, refusal};
-use crate::thread::Helper;
 use crate::{GivesUp, Settings, Store, Stored};
+use aux_share::Helper;
 
 /// Without a [`Settings::switch`] it is one file, and behaves as a [`Store`].
 pub struct Series {

@@ -70,6 +70,15 @@ impl Table {
         ] {
             self.row(scope, refusal.as_deref().unwrap_or("allowed"));
         }
+        self.row(
+            "autogroup",
+            match access.autogroup {
+                true => "on: busy threads cannot crowd out the recorder",
+                false => {
+                    "not in effect: many busy threads can crowd out a recorder with no privilege"
+                }
+            },
+        );
     }
 
     fn memory(&mut self, memory: &Memory) {

@@ -141,6 +141,9 @@ fn remedies(summary: &Summary, hardware: &Hardware, args: &Args) -> Vec<String> 
             "--staging {} or faster storage",
             larger(args.staging as usize)
         ));
+        if !hardware.real_time && !hardware.own_group {
+            flags.push("beside many busy threads, a larger share of the CPU (run as root)".into());
+        }
     } else if let Some(sink) = hardware.small_sink.filter(|_| overflowed) {
         flags.push(format!(
             "a sink larger than this one's {}, as with cs_etm/@tmc_etr0/, or an address filter",

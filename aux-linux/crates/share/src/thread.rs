@@ -4,7 +4,7 @@ use std::io;
 use std::thread::{Builder, JoinHandle, Thread};
 
 /// Dropping it waits for the thread.
-pub(super) struct Helper<T>(Option<JoinHandle<T>>);
+pub struct Helper<T>(Option<JoinHandle<T>>);
 
 impl<T: Send + 'static> Helper<T> {
     pub fn spawn(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
