@@ -119,11 +119,11 @@ impl Workload {
                 trial = Some(self.run(OUR_RING, OUR_RING / 4, || {
                     let mut priority = Priority::raise(None, favour).unwrap();
                     move |rings: &mut [Consumer]| {
-                        for (cpu, aux) in rings.iter_mut().enumerate() {
-                            while !priority.run(|| drain.service(cpu, data, aux)) {
-                                drain.wait_for_room();
+                        priority.run(|| {
+                            for (cpu, aux) in rings.iter_mut().enumerate() {
+                                drain.drain(cpu, data, aux);
                             }
-                        }
+                        });
                         drain.wake_writer();
                     }
                 }));

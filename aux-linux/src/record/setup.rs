@@ -165,6 +165,7 @@ pub(super) fn start(
         priority,
         waiter: Waiter::new()?,
         has_waited: false,
+        woken: Vec::with_capacity(drain.source.pair_count()),
         muted: Vec::with_capacity(drain.source.pair_count()),
         #[cfg(feature = "flight")]
         triggers,

@@ -121,13 +121,8 @@ impl Harness {
     /// Drains them in full.
     pub fn drain(&mut self, cpu: usize, data: &mut Consumer, aux: &mut Consumer) {
         while !self.service(cpu, data, aux) {
-            self.wait_for_room();
+            self.copier.sink.wait_for_room();
         }
-    }
-
-    /// Sleeps until staging has more room.
-    pub fn wait_for_room(&mut self) {
-        self.copier.sink.wait_for_room();
     }
 
     /// Ends a turn of the drain, by waking the writer for any full blocks.

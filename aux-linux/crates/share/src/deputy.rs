@@ -6,10 +6,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use crate::session::once;
 use crate::{Helper, in_own_session};
 
-/// A thread in a session of its own, which works while its owner waits. Until one is started, the
-/// owner does the work.
-#[derive(Default)]
-pub struct Deputy(Option<(Arc<Desk>, Helper<()>)>);
+/// A thread in a session of its own, which works while its owner waits.
+pub struct Deputy {
+    desk: Arc<Desk>,
+    _thread: Helper<()>,
+}
 
 #[derive(Default)]
 struct Desk {
@@ -50,38 +51,35 @@ impl Desk {
 }
 
 impl Deputy {
-    /// It inherits the calling thread's scheduling.
-    pub fn start(name: &str) -> Self {
+    /// It inherits the calling thread's scheduling. `None` if there can be no more threads.
+    pub fn start(name: &str) -> Option<Self> {
         let desk = Arc::<Desk>::default();
         let shared = desk.clone();
-        let thread = Helper::spawn(name, move || in_own_session(|| shared.serve()));
-        Self(thread.ok().map(|thread| (desk, thread)))
+        let _thread = Helper::spawn(name, move || in_own_session(|| shared.serve())).ok()?;
+        Some(Self { desk, _thread })
     }
 
-    pub fn has_started(&self) -> bool {
-        self.0.is_some()
-    }
-
-    /// Has it do `work`, which cannot wait for our children or read our signals.
-    pub fn run<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
-        once(work, |work| self.lend(work))
+    /// Has `deputy`, or failing that this thread, do `work`, which must neither wait for our
+    /// children nor read our signals.
+    pub fn run<T: Send>(deputy: Option<&mut Self>, work: impl FnOnce() -> T + Send) -> T {
+        once(work, |work| match deputy {
+            Some(deputy) => deputy.lend(work),
+            None => work(),
+        })
     }
 
     fn lend(&mut self, work: &mut (dyn FnMut() + Send)) {
-        let Some((desk, _)) = &self.0 else {
-            return work();
-        };
         type Work<'a> = &'a mut (dyn FnMut() + Send + 'a);
         // SAFETY: the deputy takes the order and is done with it under one hold of the lock, and we
         // neither return nor unwind until we have seen it gone.
         let work = unsafe { std::mem::transmute::<Work, Work<'static>>(work) };
-        desk.post(Order::Do(work));
-        drop(desk.wait_until(false));
+        self.desk.post(Order::Do(work));
+        drop(self.desk.wait_until(false));
     }
 }
 
 impl Drop for Deputy {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(desk, _)| desk.post(Order::Leave));
+        self.desk.post(Order::Leave);
     }
 }

@@ -5,6 +5,7 @@
 
 mod autogroup;
 mod class;
+mod crowd;
 mod deputy;
 mod favour;
 mod priority;

@@ -4,6 +4,7 @@ use aux_base::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::class::Scheduling;
+use crate::crowd::Crowd;
 use crate::{Deputy, Favour};
 
 /// The least time over which our share of a CPU means something.
@@ -17,7 +18,7 @@ pub struct Priority {
     /// The time, and our CPU time, at the last review.
     reviewed: [u64; 2],
     demoted: bool,
-    deputy: Deputy,
+    group: Option<(Deputy, Crowd)>,
 }
 
 impl Priority {
@@ -31,7 +32,7 @@ impl Priority {
             real_time: None,
             reviewed: clocks(),
             demoted: false,
-            deputy: Deputy::default(),
+            group: None,
         };
         let Some(before) = before else {
             return Ok(priority);
@@ -49,19 +50,22 @@ impl Priority {
         if priority.real_time.is_none() {
             let _ = before.with_short_slice().apply();
             if favour == Favour::RankOrGroup {
-                priority.deputy = Deputy::start("aux-drain");
+                priority.group = Deputy::start("aux-drain").map(|deputy| (deputy, Crowd::watch()));
             }
         }
         Ok(priority)
     }
 
-    /// Does `work`, which may copy much trace, in the drain's own group if it has one.
+    /// Does `work`, which may copy much trace. The way to the drain's own group and back takes two
+    /// wakeups, so it goes there only while threads queue for the CPUs.
     pub fn run<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
-        self.deputy.run(work)
+        let group = self.group.as_mut();
+        let deputy = group.and_then(|(deputy, crowd)| crowd.is_there().then_some(deputy));
+        Deputy::run(deputy, work)
     }
 
     pub fn has_own_group(&self) -> bool {
-        self.deputy.has_started()
+        self.group.is_some()
     }
 
     pub fn is_real_time(&self) -> bool {

@@ -43,7 +43,7 @@ pub(super) struct Storage {
     /// When to ask it next.
     ask_at: Instant,
     /// Does the writing to a stream.
-    pub deputy: Deputy,
+    pub deputy: Option<Deputy>,
 }
 
 impl Storage {
@@ -59,7 +59,7 @@ impl Storage {
             reserved: 0,
             gives_up,
             ask_at: Instant::now(),
-            deputy: Deputy::default(),
+            deputy: None,
         }
     }
 
@@ -141,9 +141,9 @@ impl Storage {
             let (file, offset, until) = (&self.file, &mut self.offset, self.ask_at);
             let result = match self.seekable {
                 true => pwritev(file, slices, *offset).map(|len| advance(&mut slices, offset, len)),
-                false => {
-                    (self.deputy).run(|| feed(file, &mut slices, offset, &mut last_taken, until))
-                }
+                false => Deputy::run(self.deputy.as_mut(), || {
+                    feed(file, &mut slices, offset, &mut last_taken, until)
+                }),
             };
             match result {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),

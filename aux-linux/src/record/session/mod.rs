@@ -25,6 +25,8 @@ pub(super) struct HardwareSession {
     pub waiter: Waiter,
     /// Whether we did the waiting since the last poll, and not the caller.
     pub has_waited: bool,
+    /// The pairs that have woken us, and are yet to be serviced.
+    pub woken: Vec<usize>,
     /// The pairs whose wakeups we do not hear while they wait for room in staging.
     pub muted: Vec<usize>,
     #[cfg(feature = "flight")]
@@ -53,12 +55,15 @@ impl Session for HardwareSession {
             // A perf event tells of a wakeup once, and the caller's poll of our descriptor used that up.
             for pair in 0..self.drain.source.pair_count() {
                 if self.has_unread(pair) {
-                    self.on_wakeup(pair, now)?;
+                    self.woken.push(pair);
                 }
                 self.drain.service_samples(pair);
             }
         }
         while let Some(ready) = self.waiter.take_ready() {
+            if !matches!(ready, Ready::Pair(_)) {
+                self.on_wakeups(now)?;
+            }
             match ready {
                 Ready::Signals => self.on_signals(now)?,
                 Ready::Room => self.priority.run(|| self.drain.service_backlog())?,
@@ -67,9 +72,10 @@ impl Session for HardwareSession {
                 Ready::Warden => self.hear_warden(now)?,
                 Ready::Triggers => {}
                 Ready::Samples(pair) => self.drain.service_samples(pair),
-                Ready::Pair(pair) => self.on_wakeup(pair, now)?,
+                Ready::Pair(pair) => self.woken.push(pair),
             }
         }
+        self.on_wakeups(now)?;
         #[cfg(feature = "flight")]
         self.poll_flight(now)?;
         self.on_timers(now)?;
@@ -185,8 +191,19 @@ impl HardwareSession {
         rings.any(|ring| !ring.grant().is_ok_and(|grant| grant.is_empty()))
     }
 
-    fn on_wakeup(&mut self, pair: usize, now: Instant) -> Result<()> {
-        self.priority.run(|| self.drain.service(pair))?;
+    fn on_wakeups(&mut self, now: Instant) -> Result<()> {
+        if !self.woken.is_empty() {
+            let service = |&pair| self.drain.service(pair);
+            self.priority
+                .run(|| self.woken.iter().try_for_each(service))?;
+        }
+        while let Some(pair) = self.woken.pop() {
+            self.after_wakeup(pair, now);
+        }
+        Ok(())
+    }
+
+    fn after_wakeup(&mut self, pair: usize, now: Instant) {
         self.hold_woken(pair, now);
         // A start on a full ring wakes us. If we then took the task's CPU, it would start again as
         // we slept, and never get further. A task that the kernel holds makes no such start.
@@ -196,7 +213,6 @@ impl HardwareSession {
         {
             self.muted.push(pair);
         }
-        Ok(())
     }
 
     fn unmute(&mut self) -> Result<()> {
