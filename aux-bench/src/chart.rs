@@ -12,13 +12,14 @@ const COLOURS: [RGBColor; 4] = [
     RGBColor(255, 170, 90),
 ];
 
-/// One panel for each case, side by side.
+/// One panel for each case.
 pub fn kept(panels: &[(&str, Vec<Line>)]) -> String {
-    let mut svg = String::new();
-    let page = SVGBackend::with_string(&mut svg, (960, 320)).into_drawing_area();
+    const COLUMNS: usize = 3;
+    let (mut svg, rows) = (String::new(), panels.len().div_ceil(COLUMNS));
+    let page = SVGBackend::with_string(&mut svg, (960, 320 * rows as u32)).into_drawing_area();
     page.fill(&WHITE).unwrap();
     for (index, (area, (case, lines))) in page
-        .split_evenly((1, panels.len()))
+        .split_evenly((rows, COLUMNS))
         .iter()
         .zip(panels)
         .enumerate()

@@ -11,11 +11,10 @@ use std::time::{Duration, Instant};
 
 use aux_core::model::{Config, Hardware, Model};
 use aux_core::{AuxFlags, Consumer, Ring};
-use aux_share::{Favour, has_own_groups};
+use aux_share::Favour;
 use aux_test_support::harness::{self, Setup};
 use aux_test_support::host;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::{CapabilitySet, CpuSet, capabilities, sched_setaffinity, set_capabilities};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use rustix::time::ClockId;
 
 use crate::timing::{cpu_time, median, medians, rounds, table};
@@ -30,24 +29,6 @@ pub const ONE_CPU: Setup = Setup {
     sync: false,
     favour: Favour::None,
 };
-
-/// From now on this thread, and those that it starts, may not outrank others.
-pub fn become_unprivileged() {
-    let mut sets = capabilities(None).unwrap();
-    sets.effective.remove(CapabilitySet::SYS_NICE);
-    set_capabilities(None, sets).unwrap();
-    for resource in [Resource::Nice, Resource::Rtprio] {
-        let limit = Rlimit {
-            current: Some(0),
-            ..getrlimit(resource)
-        };
-        setrlimit(resource, limit).unwrap();
-    }
-    assert!(
-        has_own_groups(),
-        "this suite needs autogroup, outside any cgroup that has the CPU controller"
-    );
-}
 
 /// Has the model write `total` bytes through a ring, and calls `read` at each wakeup. The model
 /// waits for a slow reader, so all of them arrive. Returns the model's CPU time.

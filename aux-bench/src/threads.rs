@@ -12,13 +12,14 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use aux_core::{AuxFlags, Consumer, Producer, Ring};
-use aux_share::{Favour, Priority};
+use aux_share::{Favour, Priority, has_own_groups};
 use aux_test_support::harness::{self, Setup};
 use aux_test_support::host;
-use rustix::thread::sched_getcpu;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities, sched_getcpu, set_capabilities};
 use rustix::time::ClockId;
 
-use crate::drain::{ONE_CPU, become_unprivileged, with_data_ring, write_like_perf};
+use crate::drain::{ONE_CPU, with_data_ring, write_like_perf};
 use crate::timing::{cpu_time, median, rounds, table};
 
 const OUR_RING: usize = 4 << 20;
@@ -40,6 +41,24 @@ struct Trial {
 
 fn cpus() -> usize {
     thread::available_parallelism().unwrap().get()
+}
+
+/// From now on this thread, and those that it starts, may not outrank others.
+fn become_unprivileged() {
+    let mut sets = capabilities(None).unwrap();
+    sets.effective.remove(CapabilitySet::SYS_NICE);
+    set_capabilities(None, sets).unwrap();
+    for resource in [Resource::Nice, Resource::Rtprio] {
+        let limit = Rlimit {
+            current: Some(0),
+            ..getrlimit(resource)
+        };
+        setrlimit(resource, limit).unwrap();
+    }
+    assert!(
+        has_own_groups(),
+        "this suite needs autogroup, outside any cgroup that has the CPU controller"
+    );
 }
 
 impl Workload {

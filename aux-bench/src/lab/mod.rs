@@ -60,7 +60,13 @@ fn row(bench: Bench, rivals: &[Rival], setting: Setting, workload: &str) -> Vec<
 pub fn defaults() {
     head(&["Case", "Threads"], &RIVALS);
     let mut panels = Vec::new();
-    for setting in [Setting::Quiet, Setting::Busy, Setting::Stall] {
+    for setting in [
+        Setting::Quiet,
+        Setting::Busy,
+        Setting::Stall,
+        Setting::StallApart,
+        Setting::NoAutogroup,
+    ] {
         let mut lines = RIVALS.map(|rival| (rival.name.replace('`', ""), Vec::new()));
         for threads in THREADS {
             print!("| {} | {threads} |", setting.name());

@@ -28,6 +28,9 @@ pub enum Setting {
     Quiet,
     Busy,
     Stall,
+    /// As `Stall`, but the reader is not in the program's session.
+    StallApart,
+    NoAutogroup,
 }
 
 pub struct Trial {
@@ -43,22 +46,26 @@ impl Setting {
             Self::Quiet => "quiet",
             Self::Busy => "busy",
             Self::Stall => "stall",
+            Self::StallApart => "stall, apart",
+            Self::NoAutogroup => "no autogroup",
         }
     }
 
     /// `record` runs `sh work`, and takes `-o`.
     fn script(self, record: impl Fn(&str) -> String) -> String {
+        let piped_to = |reader| {
+            let record = record("-");
+            format!("set -o pipefail; touch go; {record} | {reader} 4096 10 >/dev/null")
+        };
         match self {
-            Self::Quiet => format!("touch go; {}", record("perf.data")),
+            Self::Quiet | Self::NoAutogroup => format!("touch go; {}", record("perf.data")),
             // The neighbours start with the workload, so that a slow start-up is not made slower still.
             Self::Busy => format!(
                 "mkfifo go; for i in 1 2; do (: <go; exec neighbour) & done; {} && killall neighbour",
                 record("perf.data")
             ),
-            Self::Stall => format!(
-                "set -o pipefail; touch go; {} | stall 4096 10 >/dev/null",
-                record("-")
-            ),
+            Self::Stall => piped_to("stall"),
+            Self::StallApart => piped_to("setsid stall"),
         }
     }
 }
@@ -108,6 +115,11 @@ impl Bench {
             }
             None => "sh work".into(),
         });
+        if let Setting::NoAutogroup = setting {
+            guest
+                .root("echo 0 >/proc/sys/kernel/sched_autogroup_enabled")
+                .ok();
+        }
         let user = rival.map_or(User::Unprivileged, |rival| rival.user);
         guest.run(user, &script).ok();
         let counters = guest.counters();

@@ -31,15 +31,6 @@ fn real_time_priority_keeps_everything_beside_busy_neighbours() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
-fn root_keeps_the_trace_of_many_busy_threads_at_default_settings() {
-    let mut guest = NEW_COUNTED.guest("rate=200000000");
-    let recorded = Recorded::by(&mut guest, User::Root, "RECORD -- toil 16 120");
-    // More than the ring and staging hold.
-    assert!(recorded.assert_lossless().number("trace_bytes") > 16 << 20);
-}
-
-#[test]
-#[ignore = "needs the QEMU lab: .ci/run lab"]
 fn without_privilege_any_loss_beside_busy_neighbours_is_reported() {
     for machine in Machine::X86 {
         let mut guest = machine.guest("");

@@ -26,6 +26,7 @@ mod reading;
 mod schedules;
 mod snapshots;
 mod takes;
+mod threads;
 
 use aux_test_support::lab::{Cpus, Kernel, Machine};
 

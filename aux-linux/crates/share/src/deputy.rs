@@ -83,3 +83,33 @@ impl Drop for Deputy {
         self.desk.post(Order::Leave);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use rustix::process::getsid;
+
+    use super::*;
+
+    #[test]
+    fn each_piece_of_work_is_done_once_elsewhere_before_the_next() {
+        let (mut deputy, mut done) = (Deputy::start("deputy"), Vec::new());
+        for turn in 0..1000 {
+            let session = Deputy::run(deputy.as_mut(), || {
+                done.push(turn);
+                getsid(None)
+            });
+            assert_ne!(session, getsid(None));
+        }
+        assert!(done.into_iter().eq(0..1000));
+    }
+
+    #[test]
+    fn it_outlasts_a_panic_which_goes_to_its_owner() {
+        let mut deputy = Deputy::start("deputy");
+        let fail = || Deputy::run(deputy.as_mut(), || panic!("in the deputy"));
+        assert!(catch_unwind(AssertUnwindSafe(fail)).is_err());
+        assert_ne!(Deputy::run(deputy.as_mut(), || getsid(None)), getsid(None));
+    }
+}

@@ -103,3 +103,45 @@ extern "C" fn begin(errand: *mut c_void) -> c_int {
     }
     0
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::thread;
+
+    use rustix::process::getsid;
+
+    use super::*;
+
+    #[test]
+    fn the_work_has_our_thread_and_our_files_but_another_session() {
+        let ours = getsid(None).unwrap();
+        let (session, pid, thread, file) = in_own_session(|| {
+            let file = File::open("/dev/null").unwrap();
+            (
+                getsid(None).unwrap(),
+                getpid(),
+                thread::current().id(),
+                file,
+            )
+        });
+        assert_eq!((session, thread), (pid, thread::current().id()));
+        assert_ne!(session, ours);
+        assert_eq!(getsid(None).unwrap(), ours);
+        file.metadata().unwrap();
+    }
+
+    #[test]
+    fn work_that_is_stopped_goes_on() {
+        assert_eq!(
+            in_own_session(|| kill_process(getpid(), Signal::STOP)),
+            Ok(())
+        );
+    }
+
+    #[test]
+    #[should_panic = "in the twin"]
+    fn a_panic_reaches_the_caller() {
+        in_own_session(|| panic!("in the twin"));
+    }
+}

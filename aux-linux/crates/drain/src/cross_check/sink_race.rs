@@ -5,8 +5,6 @@
 //! between another's two steps joins a stopped sink: its trace goes nowhere, and as it leaves it
 //! copies nothing from an ETF, and the old trace again from an ETR. The kernel flags none of this.
 
-use std::collections::BTreeSet;
-
 use super::clue::{Clue, What};
 
 /// No CPU takes this long to come or go.
@@ -17,7 +15,7 @@ pub(super) const LONGEST_STEP_NANOS: u64 = 100_000_000;
 #[derive(Default)]
 pub(super) struct SinkWatch {
     /// The rings whose CPUs are known to be users.
-    users: BTreeSet<usize>,
+    users: Vec<usize>,
     last: Option<(usize, Clue)>,
     last_copy_bytes: u64,
     /// Since the last copy: whether a user has left or come,
@@ -49,10 +47,10 @@ impl SinkWatch {
             return repeated;
         }
         let race = clue.what == What::SwitchIn && self.users.is_empty() && self.was_abandoned();
-        match clue.what {
-            What::SwitchIn => self.users.insert(ring),
-            _ => self.users.remove(&ring),
-        };
+        self.users.retain(|&user| user != ring);
+        if clue.what == What::SwitchIn {
+            self.users.push(ring);
+        }
         self.uncopied = true;
         race
     }

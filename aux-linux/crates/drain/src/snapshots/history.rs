@@ -204,14 +204,18 @@ impl ProcessHistory {
     ) {
         let traced = rings.iter().flat_map(|ring| ring.processes(&self.attr));
         let mut wanted = BTreeSet::new();
-        wanted.extend(traced.filter(|pid| !alive.contains(&pid.cast_signed())));
+        wanted.extend(
+            traced
+                .map(u32::cast_signed)
+                .filter(|pid| !alive.contains(pid)),
+        );
         let earlier = std::mem::take(&mut self.dead);
         for bytes in [&earlier, &dropped.preface, &dropped.records] {
             for record in records(bytes) {
                 // Each kind of record about a process starts with its id.
                 if OF_KERNEL.contains(&record.header().kind)
                     || (record.read(size_of::<Header>()))
-                        .is_some_and(|pid: u32| wanted.contains(&pid))
+                        .is_some_and(|pid: i32| wanted.contains(&pid))
                 {
                     self.dead.extend_from_slice(record.slices()[0]);
                 }
