@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use aux_base::mention::USER;
 use aux_perfdata::procfs;
 use aux_perfdata::sideband::Sideband;
+use aux_share::{DRAIN, WRITER};
 
 use crate::{Error, Result, cpus};
 use aux_host::Sysfs;
@@ -160,9 +161,37 @@ impl Subjects {
     }
 }
 
-/// Never our own, whose trace would make work for itself.
+/// Never our own, nor those in which we drain and write, whose trace would make work for itself.
 fn processes_of(uid: u32) -> BTreeSet<i32> {
+    let us = std::process::id().cast_signed();
+    let is_twin = |pid| {
+        procfs::name(pid).is_some_and(|name| name == DRAIN.as_bytes() || name == WRITER.as_bytes())
+            && procfs::lineage(pid) == Some((pid, us))
+    };
     let mut all = procfs::processes_of(uid);
-    all.remove(&std::process::id().cast_signed());
+    all.retain(|&pid| pid != us && !is_twin(pid));
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use aux_share::Deputy;
+
+    use super::*;
+
+    #[test]
+    fn a_users_processes_include_our_children_but_not_us_or_our_twins() {
+        let mut deputy = Deputy::start(DRAIN).unwrap();
+        let twin = Deputy::run(Some(&mut deputy), std::process::id);
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let found = processes_of(rustix::process::getuid().as_raw());
+        child.wait().unwrap();
+        let is_found = |pid: u32| found.contains(&pid.cast_signed());
+        assert_eq!(
+            [child.id(), std::process::id(), twin].map(is_found),
+            [true, false, false]
+        );
+    }
 }

@@ -19,6 +19,11 @@ pub fn decoded(perf: Perf, input: &Path, cache: &Path) -> String {
     host::stdout(&mut command) + &String::from_utf8_lossy(&warnings)
 }
 
+fn is_branch(line: &str) -> bool {
+    let fields = Vec::from_iter(line.split_whitespace());
+    matches!(fields[..], [address, _symbol] if u64::from_str_radix(address, 16).is_ok())
+}
+
 /// Asserts that both perfs find each of `functions`, and had all the code that they needed.
 #[track_caller]
 pub fn assert_decodes(input: &Path, cache: &Path, functions: &[&str]) {
@@ -26,6 +31,8 @@ pub fn assert_decodes(input: &Path, cache: &Path, functions: &[&str]) {
         let text = decoded(perf, input, cache);
         let mut faults = text
             .lines()
+            // The kernel has functions such as `access_error`.
+            .filter(|it| !is_branch(it))
             .filter(|it| it.contains("error") || it.contains("Missing DSO"));
         assert_eq!(faults.next(), None, "{perf:?}");
         for function in functions {

@@ -3,6 +3,8 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use rustix::process::getpid;
+
 use crate::session::once;
 use crate::{Helper, in_own_session};
 
@@ -51,12 +53,13 @@ impl Desk {
 }
 
 impl Deputy {
-    /// It inherits the calling thread's scheduling. `None` if there can be no more threads.
+    /// It inherits the calling thread's scheduling. `None` if the kernel refuses it a thread or a process.
     pub fn start(name: &str) -> Option<Self> {
         let desk = Arc::<Desk>::default();
         let shared = desk.clone();
         let _thread = Helper::spawn(name, move || in_own_session(|| shared.serve())).ok()?;
-        Some(Self { desk, _thread })
+        let mut deputy = Self { desk, _thread };
+        (Self::run(Some(&mut deputy), getpid) != getpid()).then_some(deputy)
     }
 
     /// Has `deputy`, or failing that this thread, do `work`, which must neither wait for our

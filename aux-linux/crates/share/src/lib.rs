@@ -18,3 +18,7 @@ pub use favour::Favour;
 pub use priority::Priority;
 pub use session::in_own_session;
 pub use thread::Helper;
+
+/// The names of the threads that may have twins, and so of those processes.
+pub const DRAIN: &str = "aux-drain";
+pub const WRITER: &str = "aux-writer";

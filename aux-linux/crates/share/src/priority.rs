@@ -5,7 +5,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::class::Scheduling;
 use crate::crowd::Crowd;
-use crate::{Deputy, Favour};
+use crate::{DRAIN, Deputy, Favour};
 
 /// The least time over which our share of a CPU means something.
 const WINDOW_NS: u64 = 100_000_000;
@@ -50,7 +50,7 @@ impl Priority {
         if priority.real_time.is_none() {
             let _ = before.with_short_slice().apply();
             if favour == Favour::RankOrGroup {
-                priority.group = Deputy::start("aux-drain").map(|deputy| (deputy, Crowd::watch()));
+                priority.group = Deputy::start(DRAIN).map(|deputy| (deputy, Crowd::watch()));
             }
         }
         Ok(priority)

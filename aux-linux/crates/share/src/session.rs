@@ -12,8 +12,8 @@ use aux_base::{checked, lazy_memory};
 use rustix::io::retry_on_intr;
 use rustix::mm::{MprotectFlags, mprotect};
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_parent_process_death_signal,
-    setsid, waitpid,
+    Pid, Resource, Rlimit, Signal, WaitOptions, getpid, getppid, getrlimit, kill_process,
+    set_parent_process_death_signal, setrlimit, setsid, waitpid,
 };
 
 const STACK_BYTES: usize = 256 << 10;
@@ -37,16 +37,8 @@ pub(crate) fn once<T: Send>(
 ) -> T {
     let (mut work, mut outcome) = (Some(work), None);
     run(&mut || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work))));
-    let outcome = outcome.unwrap_or_else(|| die());
+    let outcome = outcome.expect("the work was done");
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-/// A twin that did not finish may have left our memory half changed, so we go as a process does
-/// whose thread is killed.
-fn die() -> ! {
-    let _ = kill_process(getpid(), Signal::KILL);
-    // A container's first process cannot send itself that.
-    std::process::abort()
 }
 
 /// An error if no twin began. `work` must not unwind.
@@ -82,14 +74,20 @@ fn run_twin(work: &mut dyn FnMut()) -> io::Result<()> {
     Ok(twin.map(drop)?)
 }
 
+/// Returns if the twin ended as it should. Otherwise it may have left our memory half changed, and
+/// we go as a process does whose thread is killed or crashes.
 fn outlive(twin: Pid) {
     let options = WaitOptions::UNTRACED | WaitOptions::from_bits_retain(libc::__WCLONE as _);
-    // A stop that reaches it as it leaves our job is followed by no SIGCONT.
-    while let Ok(Some((_, status))) = retry_on_intr(|| waitpid(Some(twin), options))
-        && status.stopped()
-    {
-        let _ = kill_process(twin, Signal::CONT);
+    while let Ok(Some((_, status))) = retry_on_intr(|| waitpid(Some(twin), options)) {
+        let _ = match status.terminating_signal() {
+            Some(libc::SIGKILL) => kill_process(getpid(), Signal::KILL),
+            None if status.exit_status() == Some(0) => return,
+            // A stop that reaches it as it leaves our job is followed by no SIGCONT.
+            None if status.stopped() => kill_process(twin, Signal::CONT),
+            _ => break,
+        };
     }
+    std::process::abort()
 }
 
 extern "C" fn begin(errand: *mut c_void) -> c_int {
@@ -99,6 +97,15 @@ extern "C" fn begin(errand: *mut c_void) -> c_int {
     // Otherwise it died before we asked.
     if getppid() == Some(errand.parent) {
         let _ = setsid();
+        // It has only a copy of our limits, and we may yet raise this one and fill the table.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
         (errand.work)();
     }
     0

@@ -33,7 +33,7 @@ use aux_perfdata::encode::{EventDesc, file_start};
 use aux_perfdata::index::Index;
 use aux_perfdata::layout::{Auxtrace, feature};
 use aux_perfdata::privacy::create_private_folder;
-use aux_share::Helper;
+use aux_share::{Helper, WRITER};
 
 pub use self::binaries::Mapping;
 use self::binaries::Seeker;
@@ -204,7 +204,7 @@ impl Store {
             staging::split(blocks, start.len() as u64).context("make an eventfd")?;
         let favour = settings.favour;
         let write = move || writer.run(emptying, favour);
-        let writer = Helper::spawn(Writer::NAME, write).context("start the writer")?;
+        let writer = Helper::spawn(WRITER, write).context("start the writer")?;
         filling.writer.0 = writer.thread();
         let cap =
             (settings.max_bytes).map(|max| max - fixed_features - BUILD_ID_ROOM - LAST_MARKS_ROOM);

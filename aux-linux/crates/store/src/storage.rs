@@ -139,16 +139,23 @@ impl Storage {
         while !slices.is_empty() {
             self.set_direct(direct && self.io != Io::Buffered);
             let (file, offset, until) = (&self.file, &mut self.offset, self.ask_at);
-            let result = match self.seekable {
-                true => pwritev(file, slices, *offset).map(|len| advance(&mut slices, offset, len)),
+            let (result, waited) = match self.seekable {
+                true => {
+                    let written = pwritev(file, slices, *offset);
+                    (
+                        written.map(|len| advance(&mut slices, offset, len)),
+                        Duration::ZERO,
+                    )
+                }
                 false => Deputy::run(self.deputy.as_mut(), || {
-                    feed(file, &mut slices, offset, &mut last_taken, until)
+                    let result = feed(file, &mut slices, offset, &mut last_taken, until);
+                    (result, last_taken.elapsed())
                 }),
             };
             match result {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Err(Errno::INVAL) if self.is_direct => self.io = Io::Buffered,
-                Err(Errno::AGAIN) if (self.gives_up)(last_taken.elapsed()) => {
+                Err(Errno::AGAIN) if (self.gives_up)(waited) => {
                     return Err(io::Error::other("a signal ended the wait for its reader"));
                 }
                 Err(Errno::AGAIN) => self.ask_at = Instant::now() + ASK_AGAIN,

@@ -17,7 +17,7 @@ use aux_perfdata::description::{Description, Programs};
 use aux_perfdata::encode::write_features;
 use aux_perfdata::index::Index;
 use aux_perfdata::layout::{FileHeader, Section};
-use aux_share::{Deputy, Favour, Helper, in_own_session};
+use aux_share::{Deputy, Favour, Helper, WRITER, in_own_session};
 
 pub(super) struct Writer {
     pub storage: Storage,
@@ -44,8 +44,6 @@ pub(super) fn fixed_features(description: &Description) -> u64 {
 }
 
 impl Writer {
-    pub const NAME: &str = "aux-writer";
-
     pub fn run(mut self, mut staging: EmptyingEnd, favour: Favour) -> Self {
         let needs_group = favour.outweigh();
         if needs_group && self.output.is_some() {
@@ -54,7 +52,7 @@ impl Writer {
         }
         // The wait for a stream's reader reads our signals, which no other session can.
         if needs_group {
-            self.storage.deputy = Deputy::start(Self::NAME);
+            self.storage.deputy = Deputy::start(WRITER);
         }
         self.empty(&mut staging);
         self
