@@ -58,6 +58,7 @@ fn row(bench: Bench, rivals: &[Rival], setting: Setting, workload: &str) -> Vec<
 }
 
 pub fn defaults() {
+    Bench::PT.assert_rate();
     head(&["Case", "Threads"], &RIVALS);
     let mut panels = Vec::new();
     for setting in [
@@ -85,6 +86,7 @@ pub fn defaults() {
 }
 
 pub fn small_rings() {
+    Bench::PT.assert_rate();
     let rivals = [OURS, PERF, RIVALS[5]];
     head(&["AUX ring", "Case", "Threads"], &rivals);
     for ring in [32, 128] {
@@ -101,7 +103,7 @@ pub fn small_rings() {
 
 pub fn other_machines() {
     let rivals = [OURS, PERF, RIVALS[5]];
-    head(&["Machine", "Threads"], &rivals);
+    head(&["Machine", "MB/s", "Threads"], &rivals);
     for (name, kernel, cpus, megabytes_a_second) in [
         ("PT, Linux 6.12", Kernel::X86_6_12, Cpus::Counted, 200),
         ("TRBE", Kernel::ArmNewest, Cpus::Counted, 200),
@@ -111,8 +113,9 @@ pub fn other_machines() {
             machine: Machine(kernel, cpus),
             megabytes_a_second,
         };
+        let rate = bench.measured_rate();
         for threads in THREADS {
-            print!("| {name} | {threads} |");
+            print!("| {name} | {rate:.0} | {threads} |");
             let workload = format!("toil {threads} {WORK}");
             row(bench, &rivals, Setting::Quiet, &workload);
         }
@@ -121,15 +124,14 @@ pub fn other_machines() {
 
 /// Tries rates upwards, each a half or a third more than the last, until one loses trace.
 pub fn highest_rates() {
-    let rates = [
-        3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512,
-    ];
+    let rates = [8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768];
     let [ours, perfs] = [OURS, PERF].map(|rival| {
         let keeps_all = |&megabytes_a_second: &u32| {
             let bench = Bench {
                 megabytes_a_second,
                 ..Bench::PT
             };
+            bench.assert_rate();
             let trial = bench.run(Some(rival), Setting::Quiet, &format!("toil 4 {WORK}"));
             trial.percent_traced == 100.0
         };

@@ -84,7 +84,7 @@ impl Bench {
 
     pub fn guest(self) -> Guest {
         static RECORDER: OnceLock<PathBuf> = OnceLock::new();
-        let rate = format!("rate={}000000", self.megabytes_a_second);
+        let rate = format!("rate={}000000 padded=1", self.megabytes_a_second);
         if self.machine.0.is_arm() {
             return self.machine.guest(&format!("{rate} sink=trbe"));
         }
@@ -93,6 +93,24 @@ impl Bench {
             .install(RECORDER.get_or_init(|| host::cargo_build(&["--release", "-p", "aux-linux"])));
         guest.install_newest_perf();
         guest
+    }
+
+    /// The megabytes that the hardware really makes for each second of work. It falls short of its
+    /// setting if a tick's trace takes the emulator longer than a tick.
+    pub fn measured_rate(self) -> f64 {
+        let (mut guest, event) = (self.guest(), self.event());
+        let script = format!("aux-linux record -e {event} -o /dev/null -- toil 1 100");
+        guest.root(&script).ok();
+        guest.counters().written as f64 / 1e5
+    }
+
+    #[track_caller]
+    pub fn assert_rate(self) {
+        let (measured, set) = (self.measured_rate(), f64::from(self.megabytes_a_second));
+        assert!(
+            (measured / set - 1.0).abs() < 0.05,
+            "the lab makes {measured} MB/s, not {set}"
+        );
     }
 
     pub fn event(self) -> &'static str {

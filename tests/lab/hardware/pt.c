@@ -165,7 +165,7 @@ static bool is_in_loop(const struct lab_block *block)
 	return !memcmp(code, "\x75\xfb", 2) || !memcmp(code + 3, "\x75\xfb", 2);
 }
 
-/* Apart from put_block, which at 200 MB/s has hardly an instruction to spare in a tick. */
+/* Apart from put_block, whose length limits the rate that a tick has time for. */
 static noinline void add_turns(const struct lab_block *block, u8 *packets)
 {
 	const int start = 11, end = 10;		/* MODE.Exec and TIP.PGE; FUP and TIP.PGD */

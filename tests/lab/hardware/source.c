@@ -10,12 +10,17 @@
 
 /* A whole number of CoreSight frames. */
 #define REPLAY_PIECE 64
+#define PADDING_PIECE 512
 /* What a workload keeps in the register of a system call's sixth argument: see programs/work.h. */
 #define WORKLOAD_MARK 0x1ab71e
 
 static unsigned long rate = 2000000;
 module_param(rate, ulong, 0644);
 MODULE_PARM_DESC(rate, "Bytes per second of the traced task's time; 0 emits nothing");
+
+static bool padded;
+module_param(padded, bool, 0444);
+MODULE_PARM_DESC(padded, "After one block on each tick emit zeros, which are cheap enough for any rate");
 
 static bool own_calls;
 module_param(own_calls, bool, 0444);
@@ -88,6 +93,16 @@ static void put_block(const struct lab_unit *unit, struct pt_regs *regs, u64 now
 	source->blocks += unit->put_block(&block);
 }
 
+static void put_padding(const struct lab_unit *unit, bool user)
+{
+	static const u8 zeros[PADDING_PIECE];
+	struct source *source = this_cpu_ptr(&sources);
+	const s64 cost = sizeof(zeros) * USEC_PER_SEC;
+
+	for (; source->credit >= cost && unit->state(user) == LAB_RUNNING; source->credit -= cost)
+		unit->put_bytes(zeros, sizeof(zeros));
+}
+
 /* By ticks and not by time passed: a guest that its host held up gets no burst. */
 static void emit(const struct lab_unit *unit, struct pt_regs *regs)
 {
@@ -97,7 +112,12 @@ static void emit(const struct lab_unit *unit, struct pt_regs *regs)
 	u64 now = get_cycles();
 
 	/* What an interrupt leaves over goes out on the next tick. */
-	source->credit = min(source->credit, earned + cost) + earned;
+	source->credit = min(source->credit, earned + (padded ? PADDING_PIECE * USEC_PER_SEC : cost)) + earned;
+	if (padded && source->credit >= cost && unit->state(user_mode(regs)) == LAB_RUNNING) {
+		put_block(unit, regs, now);
+		source->credit -= cost;
+		return put_padding(unit, user_mode(regs));
+	}
 	for (; source->credit >= cost && unit->state(user_mode(regs)) == LAB_RUNNING; source->credit -= cost) {
 		if (lab_replay)
 			put_replay(unit);

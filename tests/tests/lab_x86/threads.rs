@@ -5,7 +5,7 @@ use aux_test_support::lab::User;
 use crate::cases::{Recorded, until};
 use crate::{COUNTED, NEW_COUNTED};
 
-/// At 200 MB/s it makes more than the ring and staging hold.
+/// At the lab's highest rate it makes more than the ring and staging hold.
 const CROWD: &str = "toil 16 120";
 /// The processes in which the drain and the writer have their groups.
 const TWINS: &str = "$(ps -o pid,comm | awk '/aux-(drain|writer)/ { print $1 }')";
