@@ -84,7 +84,7 @@ impl Workload {
     }
 
     /// `start` comes once the threads exist, so that they inherit nothing from it. What it gives is
-    /// called with all the rings at each wakeup, and at the end.
+    /// called with all the rings, to park and then empty them, until the threads have ended.
     fn run<R: FnMut(&mut [Consumer])>(
         self,
         ring: usize,
@@ -114,9 +114,9 @@ impl Workload {
             let mut read = start();
             ready.wait();
             while running.load(SeqCst) > 0 {
-                thread::park();
                 read(&mut consumers);
             }
+            reader.unpark();
             read(&mut consumers);
         });
         Trial {
@@ -137,13 +137,20 @@ impl Workload {
             with_data_ring(|data| {
                 trial = Some(self.run(OUR_RING, OUR_RING / 4, || {
                     let mut priority = Priority::raise(None, favour).unwrap();
+                    priority.expect_trace();
                     move |rings: &mut [Consumer]| {
-                        priority.run(|| {
+                        let mut empty = || {
+                            let found =
+                                rings.iter_mut().any(|aux| !aux.grant().unwrap().is_empty());
                             for (cpu, aux) in rings.iter_mut().enumerate() {
                                 drain.drain(cpu, data, aux);
                             }
-                        });
-                        drain.wake_writer();
+                            drain.wake_writer();
+                            found
+                        };
+                        priority.sleep(&mut empty, |empty| empty(), thread::park);
+                        priority.expect_trace();
+                        priority.run(&mut empty, |empty| empty(), |empty| empty());
                     }
                 }));
             });
@@ -156,7 +163,10 @@ impl Workload {
     fn like_perf(self, output: &Path, ring: usize) -> Trial {
         let file = File::create(output).unwrap();
         self.run(ring, ring / 2, || {
-            |rings: &mut [Consumer]| rings.iter_mut().for_each(|aux| write_like_perf(&file, aux))
+            |rings: &mut [Consumer]| {
+                thread::park();
+                rings.iter_mut().for_each(|aux| write_like_perf(&file, aux));
+            }
         })
     }
 }
@@ -181,7 +191,7 @@ pub fn run() {
             megabytes_a_second,
         };
         let alone = load
-            .run(OUR_RING, OUR_RING, || |_: &mut [Consumer]| {})
+            .run(OUR_RING, OUR_RING, || |_: &mut [Consumer]| thread::park())
             .seconds;
         let trials = rounds(
             3,

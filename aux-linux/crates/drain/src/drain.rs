@@ -20,6 +20,9 @@ use crate::{CHECKPOINT_INTERVAL, Copier, Events, PairReader, Snapshotter, Source
 /// The longest that audits keep the drain from its rings.
 const AUDIT_ROUND: Duration = Duration::from_millis(1);
 
+/// Less trace is not worth a chunk of its own.
+const MUCH: usize = 64 << 10;
+
 pub struct Drain<K, S> {
     pub source: K,
     pub copier: Copier<S>,
@@ -231,6 +234,21 @@ impl<K: Source, S: Sink> Drain<K, S> {
     pub fn sweep(&mut self) -> Result<()> {
         self.service_backlog()?;
         (0..self.pairs.len()).try_for_each(|index| self.service(index))
+    }
+
+    /// Empties the rings that hold much, for a caller who has been woken and is late. It leaves the
+    /// hardware to that caller, and never waits. False if there were none.
+    pub fn relieve(&mut self) -> bool {
+        let mut found = false;
+        for index in 0..self.pairs.len() {
+            let aux = self.source.ends(index).and_then(|ends| ends.aux);
+            if aux.is_some_and(|aux| aux.grant().is_ok_and(|unread| unread.len() >= MUCH)) {
+                self.empty(index);
+                found = true;
+            }
+        }
+        self.copier.sink.hand_over();
+        found
     }
 
     /// Sweeps, retries the starts that were refused, and weighs the records that are old enough.

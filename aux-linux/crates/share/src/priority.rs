@@ -57,11 +57,38 @@ impl Priority {
     }
 
     /// Does `work`, which may copy much trace. The way to the drain's own group and back takes two
-    /// wakeups, so it goes there only while threads queue for the CPUs.
-    pub fn run<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+    /// wakeups, so it goes there only while threads queue for the CPUs. `relieve` is as for
+    /// [`Self::sleep`], since the way back may be long.
+    pub fn run<D: Send, T: Send>(
+        &mut self,
+        drain: &mut D,
+        relieve: fn(&mut D) -> bool,
+        work: impl FnOnce(&mut D) -> T + Send,
+    ) -> T {
         let group = self.group.as_mut();
         let deputy = group.and_then(|(deputy, crowd)| crowd.is_there().then_some(deputy));
-        Deputy::run(deputy, work)
+        Deputy::run_then(deputy, drain, work, relieve)
+    }
+
+    /// Calls `sleep`. A thread that wakes in a crowd may wait for longer than a ring lasts, so
+    /// meanwhile the drain's group calls `relieve` now and then, which says whether it found trace.
+    pub fn sleep<D: Send, T>(
+        &mut self,
+        drain: &mut D,
+        relieve: fn(&mut D) -> bool,
+        sleep: impl FnOnce() -> T,
+    ) -> T {
+        match &mut self.group {
+            Some((deputy, crowd)) => {
+                deputy.stand_in(&mut || crowd.is_there() && relieve(drain), sleep)
+            }
+            None => sleep(),
+        }
+    }
+
+    /// There is relief only for a while after this, so that an idle recording wakes nobody.
+    pub fn expect_trace(&self) {
+        self.group.iter().for_each(|(deputy, _)| deputy.alert());
     }
 
     pub fn has_own_group(&self) -> bool {

@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::{io, mem, ptr};
 
 use aux_base::{checked, lazy_memory};
@@ -25,23 +24,15 @@ struct Errand<'a> {
 }
 
 /// Runs `work` in a new session, or on this thread if the kernel refuses. It takes no signal, and
-/// cannot wait for our children or read our signals. It dies with us, and if it is killed, so are we.
+/// cannot wait for our children or read our signals. It dies with us, and we with it, even if it panics.
 pub fn in_own_session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    once(work, |work| run_twin(work).unwrap_or_else(|_| work()))
-}
-
-/// Gives `work` to `run` in a form that has no type and does not unwind. `run` must call that.
-pub(crate) fn once<T: Send>(
-    work: impl FnOnce() -> T + Send,
-    run: impl FnOnce(&mut (dyn FnMut() + Send)),
-) -> T {
     let (mut work, mut outcome) = (Some(work), None);
-    run(&mut || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work))));
-    let outcome = outcome.expect("the work was done");
-    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    let mut once = || outcome = work.take().map(|work| work());
+    run_twin(&mut once).unwrap_or_else(|_| once());
+    outcome.expect("the work was done")
 }
 
-/// An error if no twin began. `work` must not unwind.
+/// An error if no twin began.
 fn run_twin(work: &mut dyn FnMut()) -> io::Result<()> {
     let page = rustix::param::page_size();
     let mut stack = lazy_memory(page + STACK_BYTES)?;
@@ -144,11 +135,5 @@ mod tests {
             in_own_session(|| kill_process(getpid(), Signal::STOP)),
             Ok(())
         );
-    }
-
-    #[test]
-    #[should_panic = "in the twin"]
-    fn a_panic_reaches_the_caller() {
-        in_own_session(|| panic!("in the twin"));
     }
 }

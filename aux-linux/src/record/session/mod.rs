@@ -66,7 +66,10 @@ impl Session for HardwareSession {
             }
             match ready {
                 Ready::Signals => self.on_signals(now)?,
-                Ready::Room => self.priority.run(|| self.drain.service_backlog())?,
+                Ready::Room => {
+                    self.priority
+                        .run(&mut self.drain, Drain::relieve, Drain::service_backlog)?
+                }
                 Ready::Control => self.on_control()?,
                 Ready::Exec => self.on_exec()?,
                 Ready::Warden => self.hear_warden(now)?,
@@ -104,7 +107,9 @@ impl Session for HardwareSession {
     fn wait(&mut self) -> Result<()> {
         let timeout = self.poll_at().saturating_duration_since(Instant::now());
         self.has_waited = true;
-        self.waiter.wait(timeout)
+        self.priority.sleep(&mut self.drain, Drain::relieve, || {
+            self.waiter.wait(timeout)
+        })
     }
 
     fn command(&mut self, command: Command) -> Result<()> {
@@ -176,6 +181,7 @@ impl HardwareSession {
         if self.recorder.target != Target::Command && self.recorder.schedule.is_none() {
             self.drain.set_tracing(true)?;
         }
+        self.expect_trace();
         self.child.iter().try_for_each(Child::start)?;
         self.drain.copier.sink.hand_over();
         Ok(())
@@ -191,11 +197,20 @@ impl HardwareSession {
         rings.any(|ring| !ring.grant().is_ok_and(|grant| grant.is_empty()))
     }
 
+    /// Lateness costs nothing if the command is held, or the rings are meant to be overwritten.
+    fn expect_trace(&self) {
+        if self.holding.is_none() && !self.drain.source.request.overwrite {
+            self.priority.expect_trace();
+        }
+    }
+
     fn on_wakeups(&mut self, now: Instant) -> Result<()> {
         if !self.woken.is_empty() {
-            let service = |&pair| self.drain.service(pair);
+            self.expect_trace();
             self.priority
-                .run(|| self.woken.iter().try_for_each(service))?;
+                .run(&mut self.drain, Drain::relieve, |drain| {
+                    self.woken.iter().try_for_each(|&pair| drain.service(pair))
+                })?;
         }
         while let Some(pair) = self.woken.pop() {
             self.after_wakeup(pair, now);
@@ -302,7 +317,8 @@ impl HardwareSession {
             }
         }
         if now >= self.drain.poll_at() {
-            self.priority.run(|| self.drain.copy_due(now))?;
+            self.priority
+                .run(&mut self.drain, Drain::relieve, |drain| drain.copy_due(now))?;
         }
         for pair in self.drain.poll(now)? {
             self.watch_pair(pair)?;

@@ -22,7 +22,7 @@ pub(crate) struct CrossCheck {
     /// Every ring's records up to this time have come.
     horizon: u64,
     /// By thread, the programs that have begun and have mapped nothing yet.
-    starting: BTreeMap<u32, [u8; 16]>,
+    starting: Vec<(u32, [u8; 16])>,
     sinks: BTreeMap<u32, SinkWatch>,
     pub notes: Vec<String>,
 }
@@ -88,13 +88,13 @@ impl CrossCheck {
     /// The kernel drops a task's events when it runs a program that its user may not inspect.
     /// That looks like an exit, and comes before the program is mapped.
     fn was_detached(&mut self, clue: Clue) -> bool {
-        match clue.what {
-            What::Exec(name) => drop(self.starting.insert(clue.tid, name)),
-            What::Mapped => drop(self.starting.remove(&clue.tid)),
-            What::Exit => {
-                let Some(name) = self.starting.remove(&clue.tid) else {
-                    return false;
-                };
+        if !matches!(clue.what, What::Exec(_) | What::Mapped | What::Exit) {
+            return false;
+        }
+        let at = self.starting.iter().position(|(tid, _)| *tid == clue.tid);
+        match (clue.what, at.map(|at| self.starting.swap_remove(at))) {
+            (What::Exec(name), _) => self.starting.push((clue.tid, name)),
+            (What::Exit, Some((_, name))) => {
                 let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
                 let (name, pid) = (String::from_utf8_lossy(name), clue.tid);
                 if self.notes.len() < MOST_NOTES {
