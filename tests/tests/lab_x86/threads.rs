@@ -32,6 +32,19 @@ fn the_trace_of_many_busy_threads_is_kept_at_default_settings() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
+fn in_a_crowd_the_rings_are_emptied_while_the_recorder_gets_no_cpu() {
+    let mut guest = COUNTED.guest("rate=100000000");
+    let command = "sh -c 'usleep 20000; kill -STOP $PPID; toil 16 100; kill -CONT $PPID'";
+    let recorded = Recorded::by(
+        &mut guest,
+        User::Unprivileged,
+        &format!("RECORD -- {command}"),
+    );
+    assert!(recorded.assert_lossless().number("trace_bytes") > 2 * recorded.number("aux_bytes"));
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
 fn where_a_cgroup_rules_out_groups_that_is_said_before_and_after() {
     let mut guest = NEW_COUNTED.guest("rate=200000000");
     let doctor = "aux-linux doctor | grep autogroup >&2";
