@@ -198,8 +198,10 @@ impl HardwareSession {
     }
 
     /// Lateness costs nothing if the command is held, or the rings are meant to be overwritten.
+    /// A shared sink gives trace only as tasks leave it, and each of our wakeups could make one leave.
     fn expect_trace(&self) {
-        if self.holding.is_none() && !self.drain.source.request.overwrite {
+        let request = &self.drain.source.request;
+        if self.holding.is_none() && !request.overwrite && !request.driver.needs_flush() {
             self.priority.expect_trace();
         }
     }
