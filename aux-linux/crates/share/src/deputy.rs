@@ -112,7 +112,11 @@ impl Deputy {
     ) -> T {
         let (mut work, mut outcome) = (Some(work), None);
         let job: Job = &mut || match work.take() {
-            Some(work) => outcome.replace(work(state)).is_some(),
+            Some(work) => {
+                outcome = Some(work(state));
+                // Work that was asked for does not make it alert.
+                false
+            }
             None => relieve(state),
         };
         match deputy {
