@@ -165,20 +165,19 @@ impl Drop for Deputy {
 mod tests {
     use std::sync::mpsc::channel;
 
-    use rustix::process::getsid;
-
     use super::*;
+    use crate::session::tests::session;
 
     #[test]
     fn each_piece_of_work_is_done_once_elsewhere_before_the_next() {
         let (mut deputy, mut done) = (Deputy::start("deputy"), Vec::new());
         for turn in 0..1000 {
             deputy.iter().filter(|_| turn > 500).for_each(Deputy::alert);
-            let session = Deputy::run(deputy.as_mut(), || {
+            let theirs = Deputy::run(deputy.as_mut(), || {
                 done.push(turn);
-                getsid(None)
+                session()
             });
-            assert_ne!(session, getsid(None));
+            assert_ne!(theirs, session());
         }
         assert!(done.into_iter().eq(0..1000));
     }

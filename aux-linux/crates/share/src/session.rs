@@ -103,29 +103,33 @@ extern "C" fn begin(errand: *mut c_void) -> c_int {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use std::fs::File;
     use std::thread;
 
-    use rustix::process::getsid;
-
     use super::*;
+
+    /// 0 if its leader is outside our PID namespace, which rustix's `Pid` cannot hold.
+    pub fn session() -> libc::pid_t {
+        // SAFETY: it takes no pointer.
+        checked(unsafe { libc::getsid(0) }).unwrap()
+    }
 
     #[test]
     fn the_work_has_our_thread_and_our_files_but_another_session() {
-        let ours = getsid(None).unwrap();
-        let (session, pid, thread, file) = in_own_session(|| {
+        let ours = session();
+        let (theirs, pid, thread, file) = in_own_session(|| {
             let file = File::open("/dev/null").unwrap();
             (
-                getsid(None).unwrap(),
-                getpid(),
+                session(),
+                getpid().as_raw_pid(),
                 thread::current().id(),
                 file,
             )
         });
-        assert_eq!((session, thread), (pid, thread::current().id()));
-        assert_ne!(session, ours);
-        assert_eq!(getsid(None).unwrap(), ours);
+        assert_eq!((theirs, thread), (pid, thread::current().id()));
+        assert_ne!(theirs, ours);
+        assert_eq!(session(), ours);
         file.metadata().unwrap();
     }
 
