@@ -12,7 +12,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use aux_core::{AuxFlags, Consumer, Producer, Ring};
-use aux_share::{Favour, Priority, has_own_groups};
+use aux_share::{Favour, Priority};
 use aux_test_support::harness::{self, Setup};
 use aux_test_support::host;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -56,7 +56,7 @@ fn become_unprivileged() {
         setrlimit(resource, limit).unwrap();
     }
     assert!(
-        has_own_groups(),
+        Favour::on_offer() == Favour::RankOrGroup,
         "this suite needs autogroup, outside any cgroup that has the CPU controller"
     );
 }

@@ -7,6 +7,7 @@ pub use crate::capture::kernel_can_hold;
 use crate::pmu::{self, Scope, cs_etm};
 use crate::{Error, Notice};
 use aux_host::{Platform, Privilege, Sysfs};
+use aux_share::Favour;
 use aux_sys::event::Event;
 
 /// What kind of machine this is.
@@ -58,8 +59,9 @@ pub struct Access {
     pub cap_perfmon: bool,
     /// Whether a seccomp filter watches it.
     pub seccomp: bool,
-    /// Whether a recorder with no privilege can leave the scheduling group of a program's threads.
-    pub autogroup: bool,
+    /// What would give a recorder with no privilege a share of the CPU apart from a program's
+    /// threads: `autogroup` or `systemd`.
+    pub own_group: Option<&'static str>,
     /// Why it may not trace user space.
     pub user_space_refusal: Option<Notice>,
     /// Why it may not trace the kernel.
@@ -82,7 +84,11 @@ pub fn access() -> Access {
         perf_event_paranoid: paranoid,
         cap_perfmon: capable,
         seccomp: aux_host::under_seccomp(),
-        autogroup: aux_share::has_own_groups(),
+        own_group: match Favour::on_offer() {
+            Favour::RankOrGroup => Some("autogroup"),
+            Favour::RankInScope => Some("systemd"),
+            Favour::Rank | Favour::None => None,
+        },
         user_space_refusal: refusal(false, None),
         kernel_refusal: refusal(true, None),
         whole_cpu_refusal: refusal(false, Some(first_cpu)),

@@ -66,7 +66,9 @@ pub fn defaults() {
         Setting::Busy,
         Setting::Stall,
         Setting::StallApart,
-        Setting::NoAutogroup,
+        Setting::Login,
+        Setting::Terminal,
+        Setting::NoGroups,
     ] {
         let mut lines = RIVALS.map(|rival| (rival.name.replace('`', ""), Vec::new()));
         for threads in THREADS {

@@ -30,7 +30,11 @@ pub enum Setting {
     Stall,
     /// As `Stall`, but the reader is not in the program's session.
     StallApart,
-    NoAutogroup,
+    /// In a login under systemd, as over ssh.
+    Login,
+    /// In a scope of the user's systemd, as in a desktop's terminal.
+    Terminal,
+    NoGroups,
 }
 
 pub struct Trial {
@@ -47,7 +51,9 @@ impl Setting {
             Self::Busy => "busy",
             Self::Stall => "stall",
             Self::StallApart => "stall, apart",
-            Self::NoAutogroup => "no autogroup",
+            Self::Login => "systemd, login",
+            Self::Terminal => "systemd, terminal",
+            Self::NoGroups => "no groups",
         }
     }
 
@@ -58,7 +64,13 @@ impl Setting {
             format!("set -o pipefail; touch go; {record} | {reader} 4096 10 >/dev/null")
         };
         match self {
-            Self::Quiet | Self::NoAutogroup => format!("touch go; {}", record("perf.data")),
+            Self::Quiet | Self::Login | Self::NoGroups => {
+                format!("touch go; {}", record("perf.data"))
+            }
+            Self::Terminal => format!(
+                "touch go; systemd-run --user --scope {}",
+                record("perf.data")
+            ),
             // The neighbours start with the workload, so that a slow start-up is not made slower still.
             Self::Busy => format!(
                 "mkfifo go; for i in 1 2; do (: <go; exec neighbour) & done; {} && killall neighbour",
@@ -133,13 +145,20 @@ impl Bench {
             }
             None => "sh work".into(),
         });
-        if let Setting::NoAutogroup = setting {
-            guest
-                .root("echo 0 >/proc/sys/kernel/sched_autogroup_enabled")
-                .ok();
-        }
         let user = rival.map_or(User::Unprivileged, |rival| rival.user);
-        guest.run(user, &script).ok();
+        match setting {
+            Setting::Login | Setting::Terminal => {
+                guest.start_systemd();
+                let login = guest.login(user, &script);
+                guest.root(&login).ok()
+            }
+            Setting::NoGroups => {
+                let switch_off = "echo 0 >/proc/sys/kernel/sched_autogroup_enabled";
+                guest.root(switch_off).ok();
+                guest.run(user, &script).ok()
+            }
+            _ => guest.run(user, &script).ok(),
+        };
         let counters = guest.counters();
         // What reached a ring must also have reached the file, where there is one.
         let size = guest.root("stat -c %s perf.data").stdout;

@@ -26,7 +26,7 @@ use crate::plan::{Machine, Plan, RingSizes};
 use crate::pmu::{Configured, Scope, Switches, filter};
 use crate::{Error, ErrorKind, Result, Setting};
 use aux_host::{Gauge, KernelImage, Sysfs};
-use aux_share::Priority;
+use aux_share::{Favour, Priority};
 use aux_sys::cpu::timestamp_counter;
 
 /// A request that has been checked and planned.
@@ -135,7 +135,7 @@ pub(super) fn start(
     require_time_conversion(&prepared.configured, &capture)?;
 
     let description = description(&prepared, &capture);
-    let favour = recorder.favour().with_groups_if(recorder.owns_process);
+    let favour = favour(&recorder, child.as_ref(), &prepared.subjects);
     let copier = open_output(
         &recorder,
         description,
@@ -187,6 +187,19 @@ pub(super) fn start(
     session.begin_flight()?;
     session.begin()?;
     Ok(session)
+}
+
+/// Must come after the command is forked, which would inherit a new cgroup.
+fn favour(recorder: &Recorder, child: Option<&Child>, subjects: &Subjects) -> Favour {
+    let anchors = match child {
+        Some(child) => vec![child.pid.as_raw_pid()],
+        None if recorder.target.is_attached() => Vec::from_iter(subjects.processes()),
+        None => Vec::new(),
+    };
+    match recorder.owns_process {
+        true => recorder.favour().with_groups(&anchors),
+        false => recorder.favour(),
+    }
 }
 
 pub(super) fn refuse_conflicts(recorder: &Recorder, has_command: bool) -> Result<()> {

@@ -25,6 +25,7 @@ mod processes;
 mod reading;
 mod schedules;
 mod snapshots;
+mod systemd;
 mod takes;
 mod threads;
 

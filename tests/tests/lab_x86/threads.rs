@@ -47,8 +47,8 @@ fn in_a_crowd_the_rings_are_emptied_while_the_recorder_gets_no_cpu() {
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn where_a_cgroup_rules_out_groups_that_is_said_before_and_after() {
     let mut guest = NEW_COUNTED.guest("rate=200000000");
-    let doctor = "aux-linux doctor | grep autogroup >&2";
-    guest.user(doctor).says(&["on: "]);
+    let doctor = "aux-linux doctor | grep 'CPU share' >&2";
+    guest.user(doctor).says(&["through autogroup"]);
     let cgroup = "cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control; mkdir -p busy; chmod a+w cgroup.procs busy/cgroup.procs";
     guest
         .root(&format!("mount -t cgroup2 none /sys/fs/cgroup; {cgroup}"))
@@ -60,7 +60,7 @@ fn where_a_cgroup_rules_out_groups_that_is_said_before_and_after() {
     let (recorded, after) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
     let undo = "echo -cpu >/sys/fs/cgroup/cgroup.subtree_control; umount /sys/fs/cgroup";
     guest.root(undo).ok();
-    before.says(&["not in effect"]);
+    before.says(&["none of its own"]);
     after.says(&["a larger share of the CPU", "--lossless"]);
     assert_eq!(recorded.assert_accounted().report["own_group"], false);
 }

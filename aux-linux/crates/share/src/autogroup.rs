@@ -3,19 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::process::getpriority_process;
-
-use crate::class::Scheduling;
-
-/// Whether a new session would get a share of its own, and the calling thread is meant to have one.
-pub fn has_own_groups() -> bool {
-    let is_on =
-        || fs::read("/proc/sys/kernel/sched_autogroup_enabled").is_ok_and(|on| on == b"1\n");
+/// Whether a new session would get a share of its own.
+pub(crate) fn has_autogroup() -> bool {
     let cgroups = || fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    // A group would undo the `nice` or the `chrt` that we were started with.
-    getpriority_process(None).is_ok_and(|nice| nice <= 0)
-        && Scheduling::current().is_ok_and(|now| now.is_ordinary())
-        && is_on()
+    fs::read("/proc/sys/kernel/sched_autogroup_enabled").is_ok_and(|on| on == b"1\n")
         && !is_under_cpu_controller(&cgroups(), Path::new("/sys/fs/cgroup"))
 }
 

@@ -42,6 +42,10 @@ impl Scheduling {
         self.policy == libc::SCHED_OTHER as u32
     }
 
+    pub fn nice(&self) -> i32 {
+        self.nice
+    }
+
     pub fn is_real_time(&self) -> bool {
         self.priority > 0
     }

@@ -2,7 +2,8 @@
 
 use rustix::process::{getpriority_process, setpriority_process};
 
-use crate::has_own_groups;
+use crate::autogroup::has_autogroup;
+use crate::class::Scheduling;
 
 /// Fifteen steps of niceness weigh as much as 28 threads.
 const NICE_STEPS: i32 = 15;
@@ -15,14 +16,36 @@ pub enum Favour {
     Rank,
     /// Failing that, it works in scheduling groups of its own.
     RankOrGroup,
+    /// The whole process has moved to a cgroup of its own.
+    RankInScope,
 }
 
 impl Favour {
-    /// Adds groups where they work. Each takes a process, which only a program that is ours may be given.
-    pub fn with_groups_if(self, owns_process: bool) -> Self {
-        match self == Self::Rank && owns_process && has_own_groups() {
-            true => Self::RankOrGroup,
-            false => self,
+    /// Adds groups if rank is not enough. They take new processes or move this one, so the program
+    /// must be ours. The recording lasts no longer than `anchors`, which stay where they are.
+    #[cfg_attr(not(feature = "systemd"), expect(unused_variables))]
+    pub fn with_groups(self, anchors: &[i32]) -> Self {
+        if self != Self::Rank || is_told_to_yield() || may_outrank() {
+            return self;
+        }
+        if has_autogroup() {
+            return Self::RankOrGroup;
+        }
+        #[cfg(feature = "systemd")]
+        if crate::scope::enter(anchors) {
+            return Self::RankInScope;
+        }
+        self
+    }
+
+    /// What [`Self::with_groups`] would give a command's recorder that has no privilege.
+    pub fn on_offer() -> Self {
+        match () {
+            () if is_told_to_yield() => Self::Rank,
+            () if has_autogroup() => Self::RankOrGroup,
+            #[cfg(feature = "systemd")]
+            () if crate::scope::is_offered() => Self::RankInScope,
+            () => Self::Rank,
         }
     }
 
@@ -32,4 +55,20 @@ impl Favour {
         let lower = |nice| setpriority_process(None, nice).is_ok();
         self != Self::None && !(nice - NICE_STEPS..nice).any(lower) && self == Self::RankOrGroup
     }
+}
+
+/// A group would undo the `nice` or the `chrt` that we were started with.
+fn is_told_to_yield() -> bool {
+    !Scheduling::current().is_ok_and(|now| now.is_ordinary() && now.nice() <= 0)
+}
+
+/// Whether the writer may lower its nice value, and the drain take real time.
+fn may_outrank() -> bool {
+    Scheduling::current().is_ok_and(|before| {
+        setpriority_process(None, before.nice() - 1).is_ok() && {
+            let granted = before.real_time(1).apply().is_ok();
+            let _ = before.apply();
+            granted
+        }
+    })
 }

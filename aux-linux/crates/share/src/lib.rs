@@ -9,10 +9,11 @@ mod crowd;
 mod deputy;
 mod favour;
 mod priority;
+#[cfg(feature = "systemd")]
+mod scope;
 mod session;
 mod thread;
 
-pub use autogroup::has_own_groups;
 pub use deputy::Deputy;
 pub use favour::Favour;
 pub use priority::Priority;

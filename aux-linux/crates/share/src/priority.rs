@@ -19,6 +19,7 @@ pub struct Priority {
     reviewed: [u64; 2],
     demoted: bool,
     group: Option<(Deputy, Crowd)>,
+    is_in_scope: bool,
 }
 
 impl Priority {
@@ -33,6 +34,7 @@ impl Priority {
             reviewed: clocks(),
             demoted: false,
             group: None,
+            is_in_scope: favour == Favour::RankInScope,
         };
         let Some(before) = before else {
             return Ok(priority);
@@ -92,7 +94,7 @@ impl Priority {
     }
 
     pub fn has_own_group(&self) -> bool {
-        self.group.is_some()
+        self.group.is_some() || self.is_in_scope
     }
 
     pub fn is_real_time(&self) -> bool {

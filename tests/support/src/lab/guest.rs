@@ -301,16 +301,35 @@ impl Guest {
     /// Gives this turn Debian 13's programs, its newest perf and that one's tests, in `/perf`. The
     /// command `desk` runs a line of bash among them, where `/case` and `aux-linux` are the same.
     pub fn install_desk(&mut self) {
-        self.discard_afterwards();
-        let arguments = ["x86 desk", "arm desk"][usize::from(self.machine.0.is_arm())];
-        let archive = printed_path("tests/lab/setup", arguments);
-        self.put("/tmp/desk.tar", &std::fs::read(archive).unwrap());
-        let install = "set -e; mkdir /desk; tar xf /tmp/desk.tar -C /desk; rm /tmp/desk.tar; \
-            cp $(which aux-linux) /bin/spin /bin/functions /desk/usr/bin; \
+        self.unpack("desk", "/desk");
+        let install = "set -e; cp $(which aux-linux) /bin/spin /bin/functions /desk/usr/bin; \
             for folder in dev proc sys tmp case; do mount --rbind /$folder /desk/$folder; done";
         self.root(install).ok();
         let enter = "#!/bin/sh\nPATH=/usr/bin exec /bin/chroot /desk bash -c \"cd /case; $1\"\n";
         self.put("bin/desk", enter.as_bytes());
+    }
+
+    /// Starts Debian 12's systemd for this turn.
+    pub fn start_systemd(&mut self) {
+        self.unpack("systemd", "/");
+        self.root("lab-systemd").ok();
+    }
+
+    /// The command with which root runs `script` in a new login of `user`, under that systemd.
+    pub fn login(&mut self, user: User, script: &str) -> String {
+        self.put("login", script.as_bytes());
+        let name = if user == User::Root { "root" } else { "user" };
+        format!("lab-systemd {name} '. ./login'")
+    }
+
+    /// Unpacks the archive that `tests/lab/setup` makes under that name.
+    fn unpack(&mut self, name: &str, folder: &str) {
+        self.discard_afterwards();
+        let arch = ["x86", "arm"][usize::from(self.machine.0.is_arm())];
+        let archive = printed_path("tests/lab/setup", &format!("{arch} {name}"));
+        self.put("/tmp/extra.tar", &std::fs::read(archive).unwrap());
+        let unpack = format!("mkdir -p {folder} && tar xf /tmp/extra.tar -C {folder}");
+        self.root(&format!("{unpack} && rm /tmp/extra.tar")).ok();
     }
 
     /// Fetches a folder.

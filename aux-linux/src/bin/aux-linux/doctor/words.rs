@@ -70,15 +70,14 @@ impl Table {
         ] {
             self.row(scope, refusal.as_deref().unwrap_or("allowed"));
         }
-        self.row(
-            "autogroup",
-            match access.autogroup {
-                true => "on: busy threads cannot crowd out the recorder",
-                false => {
-                    "not in effect: many busy threads can crowd out a recorder with no privilege"
-                }
+        let share = access.own_group.map_or_else(
+            || {
+                "none of its own: many busy threads can crowd out a recorder with no privilege"
+                    .into()
             },
+            |giver| format!("its own, through {giver}"),
         );
+        self.row("CPU share", &share);
     }
 
     fn memory(&mut self, memory: &Memory) {
