@@ -291,15 +291,27 @@ impl<K: Source, S: Sink> Drain<K, S> {
 
     pub(crate) fn audit_pair(&mut self, index: usize) -> Result<()> {
         self.service(index)?;
-        let pair = &mut self.pairs[index];
+        let pair = &self.pairs[index];
         if !pair.waiting && pair.reader.action() == Action::Continue {
             self.source.switch(index, Events::Trace, true)?;
-            if pair.audit(&mut self.source) {
+            if self.finds_silent_stop(index) {
                 self.audits.audit_soon(index, true, self.copier.now());
+            }
+            if self.pairs[index].reader.action() != Action::Continue {
+                self.service(index)?;
             }
             self.report(index);
         }
         Ok(())
+    }
+
+    /// A stop that the kernel has just written a record of goes by the name that it has there.
+    fn finds_silent_stop(&mut self, index: usize) -> bool {
+        if self.pairs[index].read_shortfall(&self.source) {
+            self.empty(index);
+            self.pairs[index].read_shortfall(&self.source);
+        }
+        self.pairs[index].audit(&mut self.source)
     }
 
     /// The kernel has switched tracing on, at the command's exec. It may already need a restart.
@@ -336,9 +348,9 @@ impl<K: Source, S: Sink> Drain<K, S> {
     /// Stops every trace event. True if tracing was on.
     fn disable_all(&mut self) -> Result<bool> {
         let was_tracing = std::mem::take(&mut self.tracing);
-        for pair in self.pairs.iter_mut().filter(|_| was_tracing) {
-            pair.audit(&mut self.source);
-            pair.note_pause(&mut self.source);
+        for index in (0..self.pairs.len()).filter(|_| was_tracing) {
+            self.finds_silent_stop(index);
+            self.pairs[index].note_pause(&mut self.source);
         }
         (self.pairs.iter_mut()).try_for_each(|pair| pair.disable(&mut self.source))?;
         Ok(was_tracing)

@@ -113,9 +113,9 @@ impl Pair {
         *self.shortfall.end() > before
     }
 
-    /// Looks for a time in which a task ran and its trace event did not. True if it finds one.
+    /// Looks for a time in which a task ran and its trace event did not, up to the last reading of
+    /// the shortfall. True if it finds one.
     pub fn audit(&mut self, source: &mut dyn Source) -> bool {
-        self.read_shortfall(source);
         let (shortfall, head) = (self.shortfall.clone(), self.head(source));
         let change = (self.reader).watch(|monitor, report| monitor.audit(shortfall, head, report));
         // A thread that began while we attached to its creator may have only some of our events.
@@ -126,8 +126,9 @@ impl Pair {
     }
 
     /// An event that is read just as its task leaves a CPU gives an old time. So a change counts
-    /// only once a second reading has borne it out.
-    fn read_shortfall(&mut self, source: &dyn Source) {
+    /// only once a second reading has borne it out. True if it has surely grown.
+    pub fn read_shortfall(&mut self, source: &dyn Source) -> bool {
+        let before = *self.shortfall.end();
         for _ in (0..READINGS).filter(|_| source.has_trace(self.number)) {
             let new = self.measure_shortfall(source);
             let old = std::mem::replace(&mut self.shortfall, new.clone());
@@ -135,6 +136,7 @@ impl Pair {
                 break;
             }
         }
+        *self.shortfall.start() > before
     }
 
     /// The events cannot be read at one instant, so those of sideband are read before and after.

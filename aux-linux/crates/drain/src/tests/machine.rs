@@ -36,6 +36,8 @@ pub struct Cpu {
     traced: u64,
     /// How old the time is that the next read of the trace event gives.
     pub staleness: Cell<u64>,
+    /// How many bytes the task runs for just after the next enable.
+    pub spurt: usize,
     pub dropped_records: u64,
     pub has_woken: bool,
     pub is_online: bool,
@@ -56,6 +58,7 @@ impl Cpu {
             ran: 0,
             traced: 0,
             staleness: Cell::new(0),
+            spurt: 0,
             dropped_records: 0,
             has_woken: false,
             is_online: true,
@@ -119,6 +122,12 @@ impl Source for Cpu {
                 self.model.stop()
             };
             self.follow(step);
+            let spurt = if on {
+                std::mem::take(&mut self.spurt)
+            } else {
+                0
+            };
+            self.run(spurt);
         }
         Ok(())
     }

@@ -84,6 +84,21 @@ fn an_event_that_stops_without_a_word_is_found_when_its_audit_is_due() {
 }
 
 #[test]
+fn a_ring_that_fills_as_it_is_audited_is_one_gap_with_its_own_name() {
+    for hardware in WITH_INTERRUPTS {
+        let mut machines = [(); 3].map(|()| Machine::new(hardware, None));
+        machines[0].drain.source.run(2 * RING);
+        machines[0].drain.service(0).unwrap();
+        machines[1].drain.source.spurt = 2 * RING;
+        machines[1].pass(MILLISECOND);
+        machines[2].drain.source.run(2 * RING);
+        let [serviced, audited, ended] = machines.map(|mut machine| machine.finish().1);
+        assert_eq!([&audited, &ended], [&serviced; 2], "{hardware:?}");
+        assert_eq!(serviced, ["truncated"]);
+    }
+}
+
+#[test]
 fn one_stale_reading_of_an_events_time_is_no_gap() {
     let mut machine = Machine::new(IntelPt, None);
     machine.run_promptly(PAGE);
