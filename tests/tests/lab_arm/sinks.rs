@@ -61,6 +61,14 @@ fn a_refused_mapping_names_the_ring_and_not_locked_memory() {
 
 #[test]
 #[ignore = "needs the Arm lab: .ci/run lab-arm"]
+fn a_trace_id_that_the_kernel_has_yet_to_free_is_not_taken_for_a_missing_path() {
+    let mut guest = TWO_CPUS.guest("sink=etr trace_ids=1");
+    let command = "realtime aux-linux record -e cs_etm//u -- true";
+    guest.root(command).exits(125).says(&["trace id"]);
+}
+
+#[test]
+#[ignore = "needs the Arm lab: .ci/run lab-arm"]
 fn a_busy_sink_is_given_up_on() {
     for (module, tracer, command) in [
         ("", "ete0", "spin"),

@@ -1,5 +1,8 @@
 //! CoreSight's sinks: which one an event uses, and which CPUs can reach it.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use rustix::io::Errno;
 use rustix::param::page_size;
 
@@ -118,6 +121,14 @@ impl Sinks {
 /// Asks the kernel, by mapping a small ring: a thread's event would be silent on a CPU
 /// with no path. Any other failure is left for the recording itself to meet and explain.
 pub(super) fn kernel_finds_path(attr: &Attr, cpu: u32) -> bool {
+    maps_a_ring(attr, cpu) || {
+        // A lack of trace ids looks the same, and a worker on our CPU frees the last probe's.
+        sleep(Duration::from_millis(2));
+        maps_a_ring(attr, cpu)
+    }
+}
+
+fn maps_a_ring(attr: &Attr, cpu: u32) -> bool {
     let Ok(event) = Event::open(&mut { *attr }, Some(0), Some(cpu)) else {
         return true;
     };
