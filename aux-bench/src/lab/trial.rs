@@ -146,7 +146,7 @@ impl Bench {
             None => "sh work".into(),
         });
         let user = rival.map_or(User::Unprivileged, |rival| rival.user);
-        match setting {
+        let output = match setting {
             Setting::Login | Setting::Terminal => {
                 guest.start_systemd();
                 let login = guest.login(user, &script);
@@ -165,6 +165,12 @@ impl Bench {
         let stored = counters
             .written
             .min(size.trim().parse().unwrap_or(u64::MAX));
+        assert!(
+            !output.stderr.contains("no ring loss")
+                || counters.untraced() == 0 && stored == counters.written,
+            "a broken trace was called whole: {counters:?}\n{}",
+            output.stderr
+        );
         let took = guest.root("cat took").stdout;
         let ticks = counters.traced() + counters.untraced();
         let permille = 1000 * counters.traced() * stored / (ticks * counters.written).max(1);
