@@ -104,6 +104,12 @@ impl Bench {
         guest
             .install(RECORDER.get_or_init(|| host::cargo_build(&["--release", "-p", "aux-linux"])));
         guest.install_newest_perf();
+        if self.machine.1 != Cpus::Counted {
+            // In real time, the first write to a page of the guest costs whatever the host takes to supply it.
+            let spare = "$(awk '/MemFree/ { print int($2 / 1024) - 96 }' /proc/meminfo)";
+            let touch = format!("dd if=/dev/zero of=/dev/null bs={spare}M count=1");
+            guest.root(&touch).ok();
+        }
         guest
     }
 
