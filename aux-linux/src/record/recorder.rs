@@ -185,7 +185,8 @@ impl Recorder {
     }
 
     /// The polling thread's real-time priority, or 0 for none. The default is 1 where that is allowed.
-    /// Unless it is 0, the thread that writes the file also lowers its own nice value if it may.
+    /// Unless it is 0, the thread that writes the file lowers its own nice value if it may, and so
+    /// does a polling thread that is refused real time.
     /// Without privilege, see [`owns_process`](Self::owns_process).
     pub fn priority(mut self, priority: Option<u32>) -> Self {
         self.priority = priority;

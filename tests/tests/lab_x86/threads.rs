@@ -32,6 +32,21 @@ fn the_trace_of_many_busy_threads_is_kept_at_default_settings() {
 
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
+fn leave_to_lower_its_nice_value_is_enough_and_the_command_gets_none_of_it() {
+    let mut guest = NEW_COUNTED.guest("rate=200000000");
+    let command = format!("cut -d' ' -f19 /proc/self/stat >nice; {CROWD}");
+    guest.put("work", command.as_bytes());
+    // Apart, since the process that does this stays in its group.
+    let switch_off = "echo 0 >/proc/sys/kernel/sched_autogroup_enabled";
+    guest.root(switch_off).ok();
+    let script = "ulimit -e 35; su user -c 'RECORD -- sh work'";
+    let recorded = Recorded::by(&mut guest, User::Root, script);
+    assert_eq!(recorded.assert_lossless().report["real_time"], false);
+    assert_eq!(guest.get("nice"), b"0\n");
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
 fn in_a_crowd_the_rings_are_emptied_while_the_recorder_gets_no_cpu() {
     let mut guest = COUNTED.guest("rate=100000000");
     let command = "sh -c 'usleep 20000; kill -STOP $PPID; toil 16 100; kill -CONT $PPID'";

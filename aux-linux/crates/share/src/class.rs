@@ -73,14 +73,18 @@ impl Scheduling {
         }
     }
 
+    /// New threads and children start with no favour.
+    pub fn not_inherited(self) -> Self {
+        Self {
+            flags: self.flags | RESET_ON_FORK,
+            ..self
+        }
+    }
+
     pub fn apply(self) -> Result<()> {
         match self.set() {
             // With only `ulimit -r`, a thread that has set this flag may not clear it.
-            Err(Errno::PERM) => Self {
-                flags: self.flags | RESET_ON_FORK,
-                ..self
-            }
-            .set(),
+            Err(Errno::PERM) => self.not_inherited().set(),
             outcome => outcome,
         }
     }

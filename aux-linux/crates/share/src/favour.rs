@@ -25,7 +25,7 @@ impl Favour {
     /// must be ours. The recording lasts no longer than `anchors`, which stay where they are.
     #[cfg_attr(not(feature = "systemd"), expect(unused_variables))]
     pub fn with_groups(self, anchors: &[i32]) -> Self {
-        if self != Self::Rank || is_told_to_yield() || may_outrank() {
+        if self != Self::Rank || is_told_to_yield() || may_outweigh() {
             return self;
         }
         if has_autogroup() {
@@ -62,13 +62,8 @@ fn is_told_to_yield() -> bool {
     !Scheduling::current().is_ok_and(|now| now.is_ordinary() && now.nice() <= 0)
 }
 
-/// Whether the writer may lower its nice value, and the drain take real time.
-fn may_outrank() -> bool {
-    Scheduling::current().is_ok_and(|before| {
-        setpriority_process(None, before.nice() - 1).is_ok() && {
-            let granted = before.real_time(1).apply().is_ok();
-            let _ = before.apply();
-            granted
-        }
+fn may_outweigh() -> bool {
+    getpriority_process(None).is_ok_and(|nice| {
+        setpriority_process(None, nice - 1).is_ok() && setpriority_process(None, nice).is_ok()
     })
 }

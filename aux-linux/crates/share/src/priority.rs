@@ -51,8 +51,12 @@ impl Priority {
         }
         if priority.real_time.is_none() {
             let _ = before.with_short_slice().apply();
-            if favour == Favour::RankOrGroup {
+            if favour.outweigh() {
                 priority.group = Deputy::start(DRAIN).map(|deputy| (deputy, Crowd::watch()));
+            } else if let Ok(now) = Scheduling::current()
+                && now.nice() < before.nice()
+            {
+                let _ = now.not_inherited().apply();
             }
         }
         Ok(priority)
