@@ -56,7 +56,7 @@ fn become_unprivileged() {
         setrlimit(resource, limit).unwrap();
     }
     assert!(
-        Favour::on_offer() == Favour::RankOrGroup,
+        Favour::on_offer() == Favour::RankInSessions,
         "this suite needs autogroup, outside any cgroup that has the CPU controller"
     );
 }
@@ -196,7 +196,7 @@ pub fn run() {
         let trials = rounds(
             3,
             [
-                &mut || into_a_file(&|path| load.ours(path, Favour::RankOrGroup)),
+                &mut || into_a_file(&|path| load.ours(path, Favour::RankInSessions)),
                 &mut || into_a_file(&|path| load.ours(path, Favour::Rank)),
                 &mut || into_a_file(&|path| load.like_perf(path, PERFS_RING)),
                 &mut || into_a_file(&|path| load.like_perf(path, OUR_RING)),

@@ -70,7 +70,8 @@ pub struct Access {
     pub whole_cpu_refusal: Option<Notice>,
 }
 
-/// Finds out, by opening events that need no hardware.
+/// Finds out, by opening events that need no hardware. Under systemd it also runs `busctl`, for at
+/// most a second.
 pub fn access() -> Access {
     let refusal = |with_kernel: bool, cpu: Option<u32>| {
         let (mut attr, tid) = (Attr::dummy(), cpu.is_none().then_some(0));
@@ -85,7 +86,7 @@ pub fn access() -> Access {
         cap_perfmon: capable,
         seccomp: aux_host::under_seccomp(),
         own_group: match Favour::on_offer() {
-            Favour::RankOrGroup => Some("autogroup"),
+            Favour::RankInSessions => Some("autogroup"),
             Favour::RankInScope => Some("systemd"),
             Favour::Rank | Favour::None => None,
         },

@@ -29,16 +29,16 @@ fn under_systemd_the_trace_of_many_busy_threads_is_kept_at_default_settings() {
     }
 }
 
-/// Runs `script` in a login. It must print the cgroup that it starts a recorder in, and then has
-/// `look` print those of the recorder and of what that traces. True if the recorder had moved.
+/// Runs `script` in a login. It prints the cgroup that it starts a recorder in, then the
+/// recorder's, and then that of any command. True if the recorder had moved.
 #[track_caller]
 fn moves(guest: &mut Guest, user: User, script: &str) -> bool {
     let login = guest.login(user, script);
     let output = guest.root(&login).ok().stdout;
-    let [started, recorders, traced] = Vec::from_iter(output.lines())[..] else {
+    let [started, recorders, ref commands @ ..] = Vec::from_iter(output.lines())[..] else {
         panic!("{output}");
     };
-    assert_eq!(traced, started);
+    assert!(commands.iter().all(|cgroup| *cgroup == started), "{output}");
     assert!(recorders == started || recorders.contains(".service/aux-linux-"));
     let report: serde_json::Value = serde_json::from_slice(&guest.get("report.json")).unwrap();
     assert_eq!(report["own_group"], recorders != started);
@@ -87,10 +87,33 @@ fn only_the_recorder_moves_and_only_where_it_escapes_no_limit_and_outlives_no_lo
             "mkfifo up commands acks; cat /proc/self/cgroup
              {place} sh -c 'echo >up; exec sleep 1000' & traced=$!; read _ <up
              {record} --control fifo:commands,acks -p $traced &
-             echo ping >commands; read _ <acks; cat /proc/$!/cgroup /proc/self/cgroup
+             echo ping >commands; read _ <acks; cat /proc/$!/cgroup
              kill $traced; wait $! && rm up commands acks"
         );
         let has_moved = moves(&mut guest, User::Unprivileged, &script);
         assert_eq!(has_moved, expected, "{place}");
+    }
+}
+
+#[test]
+#[ignore = "needs the QEMU lab: .ci/run lab"]
+fn stopping_the_scope_that_a_recorder_was_started_in_ends_it() {
+    let mut guest = NEW_COUNTED.bare_guest();
+    guest.start_systemd();
+    guest.load("rate=100000 tick_us=1024");
+    // Alone there, and then beside a shell.
+    for (way, own_group) in [("exec", false), ("", true)] {
+        let record = "aux-linux record --report report.json --control fifo:commands,acks -p $1";
+        guest.put("run", format!("{way} {record}; exit").as_bytes());
+        let script = format!(
+            "rm -f commands acks report.json; mkfifo commands acks; sleep 1000 & traced=$!
+             {{ {TERMINAL} --unit=job$traced sh run $traced 2>&1 | cat; }} &
+             echo ping >commands; read _ <acks; systemctl --user stop job$traced.scope
+             wait $!; kill $traced"
+        );
+        let login = guest.login(User::Unprivileged, &script);
+        guest.root(&login).ok();
+        let report: serde_json::Value = serde_json::from_slice(&guest.get("report.json")).unwrap();
+        assert_eq!(report["own_group"], own_group);
     }
 }

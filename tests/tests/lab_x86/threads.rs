@@ -33,7 +33,12 @@ fn the_trace_of_many_busy_threads_is_kept_at_default_settings() {
 #[test]
 #[ignore = "needs the QEMU lab: .ci/run lab"]
 fn leave_to_lower_its_nice_value_is_enough_and_the_command_gets_none_of_it() {
-    let mut guest = NEW_COUNTED.guest("rate=200000000");
+    let mut guest = NEW_COUNTED.guest("");
+    let slight = "ulimit -e 22; su user -c 'RECORD -- true'";
+    let (recorded, _) = Recorded::unjudged(&mut guest, User::Root, slight, 0);
+    assert_eq!(recorded.report["own_group"], true, "two steps are too few");
+
+    guest.load("rate=200000000");
     let command = format!("cut -d' ' -f19 /proc/self/stat >nice; {CROWD}");
     guest.put("work", command.as_bytes());
     // Apart, since the process that does this stays in its group.

@@ -14,9 +14,9 @@ pub enum Favour {
     None,
     /// It outranks a program's threads, where it has the privilege.
     Rank,
-    /// Failing that, it works in scheduling groups of its own.
-    RankOrGroup,
-    /// The whole process has moved to a cgroup of its own.
+    /// It also works in sessions of its own, for autogroup.
+    RankInSessions,
+    /// The whole process has also moved to a cgroup of its own.
     RankInScope,
 }
 
@@ -29,7 +29,7 @@ impl Favour {
             return self;
         }
         if has_autogroup() {
-            return Self::RankOrGroup;
+            return Self::RankInSessions;
         }
         #[cfg(feature = "systemd")]
         if crate::scope::enter(anchors) {
@@ -42,18 +42,18 @@ impl Favour {
     pub fn on_offer() -> Self {
         match () {
             () if is_told_to_yield() => Self::Rank,
-            () if has_autogroup() => Self::RankOrGroup,
+            () if has_autogroup() => Self::RankInSessions,
             #[cfg(feature = "systemd")]
             () if crate::scope::is_offered() => Self::RankInScope,
             () => Self::Rank,
         }
     }
 
-    /// Lowers the calling thread's nice value as far as it may. True if it needs a group instead.
+    /// Lowers the calling thread's nice value as far as it may. False if that is not at all.
     pub fn outweigh(self) -> bool {
         let nice = getpriority_process(None).unwrap_or(0);
         let lower = |nice| setpriority_process(None, nice).is_ok();
-        self != Self::None && !(nice - NICE_STEPS..nice).any(lower) && self == Self::RankOrGroup
+        self != Self::None && (nice - NICE_STEPS..nice).any(lower)
     }
 }
 
@@ -64,6 +64,7 @@ fn is_told_to_yield() -> bool {
 
 fn may_outweigh() -> bool {
     getpriority_process(None).is_ok_and(|nice| {
-        setpriority_process(None, nice - 1).is_ok() && setpriority_process(None, nice).is_ok()
+        setpriority_process(None, nice - NICE_STEPS).is_ok()
+            && setpriority_process(None, nice).is_ok()
     })
 }

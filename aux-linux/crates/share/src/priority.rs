@@ -14,7 +14,8 @@ const WINDOW_NS: u64 = 100_000_000;
 pub struct Priority {
     /// `None` if the user started us in a class of their choosing, which we then keep.
     before: Option<Scheduling>,
-    real_time: Option<u32>,
+    /// What we were granted, if that outranks ordinary threads.
+    raised: Option<Scheduling>,
     /// The time, and our CPU time, at the last review.
     reviewed: [u64; 2],
     demoted: bool,
@@ -30,7 +31,7 @@ impl Priority {
             .filter(|before| before.is_ordinary() || wanted.is_some());
         let mut priority = Self {
             before,
-            real_time: None,
+            raised: None,
             reviewed: clocks(),
             demoted: false,
             group: None,
@@ -42,21 +43,21 @@ impl Priority {
         let level = wanted.unwrap_or(1);
         if level > 0 {
             let granted = before.real_time(level).apply();
-            priority.real_time = granted.is_ok().then_some(level);
+            priority.raised = granted.is_ok().then_some(before.real_time(level));
             if wanted.is_some() {
                 granted.context(format_args!(
                     "take real-time priority {level} without CAP_SYS_NICE or `ulimit -r {level}`"
                 ))?;
             }
         }
-        if priority.real_time.is_none() {
+        if priority.raised.is_none() {
             let _ = before.with_short_slice().apply();
-            if favour.outweigh() {
+            if favour == Favour::RankInSessions {
                 priority.group = Deputy::start(DRAIN).map(|deputy| (deputy, Crowd::watch()));
-            } else if let Ok(now) = Scheduling::current()
-                && now.nice() < before.nice()
-            {
-                let _ = now.not_inherited().apply();
+            }
+            if favour.outweigh() {
+                priority.raised = Scheduling::current().ok().map(Scheduling::not_inherited);
+                let _ = priority.raised.map(Scheduling::apply);
             }
         }
         Ok(priority)
@@ -102,12 +103,12 @@ impl Priority {
     }
 
     pub fn is_real_time(&self) -> bool {
-        self.real_time.is_some() || Scheduling::current().is_ok_and(|now| now.is_real_time())
+        (self.raised.or_else(|| Scheduling::current().ok())).is_some_and(|it| it.is_real_time())
     }
 
-    /// Gives up real time while we take most of a CPU, as when we trace our own draining.
+    /// Gives up its rank while we take most of a CPU, as when we trace our own draining.
     pub fn review(&mut self) {
-        let (Some(before), Some(level)) = (self.before, self.real_time) else {
+        let (Some(before), Some(raised)) = (self.before, self.raised) else {
             return;
         };
         let now = clocks();
@@ -126,7 +127,7 @@ impl Priority {
             let _ = if demote {
                 before.with_short_slice()
             } else {
-                before.real_time(level)
+                raised
             }
             .apply();
         }

@@ -13,12 +13,14 @@ const WEIGHT: &str = "1000";
 /// The longest that systemd may delay a recording.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Each has only `max`, or nothing, unless someone has set a limit.
-const LIMITS: [&str; 5] = [
+const LIMITS: [&str; 7] = [
     "cpu.max",
     "cpuset.cpus",
+    "cpuset.mems",
     "io.max",
     "memory.high",
     "memory.max",
+    "memory.swap.max",
 ];
 
 /// Whether we could move, and systemd answers.
@@ -36,15 +38,25 @@ pub(crate) fn enter(anchors: &[i32]) -> bool {
     if place.is_login() && (anchors.is_empty() || !anchors.iter().all(is_here)) {
         return false;
     }
+    // A scope that holds only us was made to control us.
+    if read(&place.cgroup, "cgroup.procs").lines().count() < 2 {
+        return false;
+    }
     let pid = process::id().to_string();
+    let origin = place
+        .cgroup
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
     let name = format!("aux-linux-{pid}.scope");
     let request = [
         &["org.freedesktop.systemd1.Manager", "StartTransientUnit"][..],
-        &["ssa(sv)a(sa(sv))", &name, "fail", "5"],
+        &["ssa(sv)a(sa(sv))", &name, "fail", "6"],
         &["PIDs", "au", "1", &pid],
         &["CPUWeight", "t", WEIGHT],
         // In the default slice, a weight would change how the user's other programs share the CPU.
         &["Slice", "s", "-.slice"],
+        &["PartOf", "as", "1", &origin],
         &["Description", "s", "aux-linux record"],
         &["CollectMode", "s", "inactive-or-failed"],
         &["0"],
@@ -72,7 +84,8 @@ fn ask(call: &[&str], is_done: impl Fn() -> bool) -> bool {
         match busctl.try_wait() {
             Ok(Some(status)) if !status.success() => return false,
             Ok(Some(_)) if is_done() => return true,
-            _ => thread::sleep(Duration::from_millis(1)),
+            Ok(_) => thread::sleep(Duration::from_millis(1)),
+            Err(_) => return false,
         }
     }
     let _ = busctl.kill().and_then(|()| busctl.wait());
@@ -107,7 +120,8 @@ impl Place {
             && shares_our_pids(&manager)
             && !(cgroup.ancestors())
                 .take_while(|folder| !manager.starts_with(folder))
-                .any(is_restrained);
+                .any(|folder| is_limited(folder) || yields(folder))
+            && (cgroup.starts_with(&manager) || !is_limited(&manager));
         may_leave.then_some(Self { cgroup, manager })
     }
 
@@ -130,14 +144,15 @@ fn shares_our_pids(manager: &Path) -> bool {
     pids.lines().next().is_some_and(|pid| pid != "0")
 }
 
-/// Whether someone has limited its processes, or told them to yield.
-fn is_restrained(cgroup: &Path) -> bool {
-    let is_set = |file| {
+fn is_limited(cgroup: &Path) -> bool {
+    LIMITS.iter().any(|file| {
         let limit = read(cgroup, file);
         (limit.split_whitespace().next()).is_some_and(|first| first != "max")
-    };
-    let weight = read(cgroup, "cpu.weight").trim().parse::<u32>();
-    LIMITS.into_iter().any(is_set) || weight.is_ok_and(|weight| weight < 100)
+    })
+}
+
+fn yields(cgroup: &Path) -> bool {
+    (read(cgroup, "cpu.weight").trim().parse::<u32>()).is_ok_and(|weight| weight < 100)
 }
 
 #[cfg(test)]
@@ -178,11 +193,12 @@ mod tests {
     }
 
     #[test]
-    fn we_escape_no_limit() {
+    fn we_escape_no_limit_and_come_under_none() {
         for (cgroup, limit) in [
             (LOGIN, ("session-3.scope/cpu.max", "20000 100000\n")),
             (LOGIN, ("session-3.scope/cpuset.cpus", "0-1\n")),
             (LOGIN, ("session-3.scope/io.max", "8:0 wbps=1048576\n")),
+            (LOGIN, ("user@7.service/cpu.max", "20000 100000\n")),
             (TERMINAL, ("user@7.service/app.slice/memory.high", "8192\n")),
             (TERMINAL, ("user@7.service/app.slice/cpu.weight", "30\n")),
         ] {

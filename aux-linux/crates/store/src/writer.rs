@@ -45,7 +45,8 @@ pub(super) fn fixed_features(description: &Description) -> u64 {
 
 impl Writer {
     pub fn run(mut self, mut staging: EmptyingEnd, favour: Favour) -> Self {
-        let needs_group = favour.outweigh();
+        favour.outweigh();
+        let needs_group = favour == Favour::RankInSessions;
         if needs_group && self.output.is_some() {
             in_own_session(|| self.empty(&mut staging));
             return self;

@@ -102,7 +102,18 @@ impl Sinks {
         notes: &mut Vec<String>,
     ) -> Vec<u32> {
         let mut covered = cpus.to_vec();
-        covered.retain(|&cpu| cpus.len() == 1 || probe(attr, cpu));
+        let mut has_path = false;
+        covered.retain(|&cpu| {
+            // A lack of trace ids looks the same, and the kernel frees the last probe's in a worker.
+            let mut pauses = (1..8).filter(|_| has_path).map(Duration::from_millis);
+            has_path = cpus.len() == 1
+                || probe(attr, cpu)
+                || pauses.any(|pause| {
+                    sleep(pause);
+                    probe(attr, cpu)
+                });
+            has_path
+        });
         let Some(&first) = covered.first() else {
             return cpus.to_vec();
         };
@@ -121,14 +132,6 @@ impl Sinks {
 /// Asks the kernel, by mapping a small ring: a thread's event would be silent on a CPU
 /// with no path. Any other failure is left for the recording itself to meet and explain.
 pub(super) fn kernel_finds_path(attr: &Attr, cpu: u32) -> bool {
-    maps_a_ring(attr, cpu) || {
-        // A lack of trace ids looks the same, and a worker on our CPU frees the last probe's.
-        sleep(Duration::from_millis(2));
-        maps_a_ring(attr, cpu)
-    }
-}
-
-fn maps_a_ring(attr: &Attr, cpu: u32) -> bool {
     let Ok(event) = Event::open(&mut { *attr }, Some(0), Some(cpu)) else {
         return true;
     };
