@@ -93,6 +93,8 @@ pub struct Monitor {
     /// Where the latest gap ends, if tracing had stopped there. Until trace follows, it goes on.
     last_stop: Option<Position>,
     has_stopped: bool,
+    /// A task that was forked meanwhile may have been left off.
+    was_disabled: bool,
     start_was_refused: bool,
     futile_restarts: u8,
     baseline: Option<Baseline>,
@@ -108,6 +110,7 @@ impl Monitor {
             announced: head,
             last_stop: None,
             has_stopped: false,
+            was_disabled: false,
             start_was_refused: false,
             futile_restarts: 0,
             baseline: None,
@@ -237,7 +240,7 @@ impl Monitor {
 
     /// Every trace event of the ring has been disabled.
     pub fn disabled(&mut self) {
-        self.disabled = true;
+        (self.disabled, self.was_disabled) = (true, true);
     }
 
     /// Every trace event has been enabled, and after that the head was at `head`.
@@ -349,7 +352,8 @@ impl Monitor {
             self.reach(at, report);
         }
         // This hole will hide from the audit any that came since its last reading.
-        if let Some(baseline) = self.baseline.take().filter(|_| self.has_stopped) {
+        let may_hide = self.has_stopped || self.was_disabled;
+        if let Some(baseline) = self.baseline.take().filter(|_| may_hide) {
             self.reach(baseline.position, report);
         }
         (self.hole, self.has_stopped) = (Hole::Reported, true);

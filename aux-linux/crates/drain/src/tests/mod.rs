@@ -99,6 +99,23 @@ fn a_ring_that_fills_as_it_is_audited_is_one_gap_with_its_own_name() {
 }
 
 #[test]
+fn a_truncation_covers_a_silent_stop_after_a_pause_that_no_audit_had_seen() {
+    let mut machine = Machine::new(IntelPt, None);
+    machine.drain.set_tracing(false).unwrap();
+    machine.drain.set_tracing(true).unwrap();
+    machine.run_promptly(PAGE);
+    let step = machine.drain.source.model.stop();
+    machine.drain.source.follow(step);
+    machine.run_promptly(PAGE);
+    let step = machine.drain.source.model.start();
+    machine.drain.source.follow(step);
+    machine.drain.source.run(2 * RING);
+    assert_eq!(machine.finish().1, ["truncated"]);
+    let gap = machine.drain.copier.ledger.gaps().last().unwrap();
+    assert!(gap.earliest.0 <= PAGE as u64, "{gap:?}");
+}
+
+#[test]
 fn one_stale_reading_of_an_events_time_is_no_gap() {
     let mut machine = Machine::new(IntelPt, None);
     machine.run_promptly(PAGE);
