@@ -60,7 +60,6 @@ pub fn kept(panels: &[(&str, Vec<Line>)]) -> String {
             let mut legend = chart.configure_series_labels();
             legend
                 .position(SeriesLabelPosition::LowerLeft)
-                .background_style(WHITE)
                 .draw()
                 .unwrap();
         }

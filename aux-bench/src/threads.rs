@@ -181,7 +181,7 @@ pub fn run() {
         "MB/s",
         "Threads",
         "aux-linux",
-        "With no autogroup",
+        "With no groups",
         "A loop like perf's",
         "The loop with our ring",
     ]);

@@ -152,7 +152,11 @@ pub fn costs() {
         "millions of instructions to record an empty program",
         "cpu_us",
     );
-    let same_flags = ("the same, when we get those flags too", "cpu_us");
+    let same_flags = (
+        "the same with no systemd, when we get those flags too",
+        "cpu_us",
+    );
+    let in_login = ("the same, in a login under systemd", "cpu_us");
     let memory = (
         "peak memory in thousands of KiB, with 4 threads",
         "peak_kib",
@@ -161,6 +165,7 @@ pub fn costs() {
     for ((cost, key), command, [our_flags, perfs_flags]) in [
         (start_up, "true", ["", ""]),
         (start_up, "true", ["", LEAN]),
+        (in_login, "true", ["", LEAN]),
         (same_flags, "true", [SMALL_RING; 2]),
         (memory, &work, ["", LEAN]),
     ] {
@@ -168,7 +173,15 @@ pub fn costs() {
         let [ours, perfs] = rivals.map(|(record, flags)| {
             let event = Bench::PT.event();
             let script = format!("meter {record} {flags} -q -e {event} -- {command}");
-            metered(&Bench::PT.guest().user(&script).ok().stderr, key) / 1000.0
+            let mut guest = Bench::PT.guest();
+            let output = if cost == in_login.0 {
+                guest.start_systemd();
+                let login = guest.login(User::Unprivileged, &script);
+                guest.root(&login)
+            } else {
+                guest.user(&script)
+            };
+            metered(&output.ok().stderr, key) / 1000.0
         });
         println!(
             "| {cost} | {perfs_flags} | {ours:.1} | {perfs:.1} | 1/{:.1} |",
