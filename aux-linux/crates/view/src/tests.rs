@@ -3,6 +3,7 @@
 use std::io;
 
 use aux_core::GapKind;
+use aux_core::record::{Records, kind};
 use aux_perfdata::read::RingId;
 use aux_perfdata::read::story::Break;
 use aux_perfdata::read::tasks::Tasks;
@@ -42,8 +43,18 @@ fn place(word: &str) -> String {
 
 /// Each line is a thread, a CPU, flags and two places. Its time is its number, from 1.
 fn walk(script: &str, breaks: &[Break], is_timed: bool, chart: &mut Chart) -> (Outcome, Heard) {
-    let (tasks, mut heard) = (Tasks::default(), Heard::default());
-    let mut walk = Walk::of(&tasks, breaks, is_timed, vec![&mut heard, chart]);
+    walk_among(&Tasks::default(), script, breaks, is_timed, chart)
+}
+
+fn walk_among(
+    tasks: &Tasks,
+    script: &str,
+    breaks: &[Break],
+    is_timed: bool,
+    chart: &mut Chart,
+) -> (Outcome, Heard) {
+    let mut heard = Heard::default();
+    let mut walk = Walk::of(tasks, breaks, is_timed, vec![&mut heard, chart]);
     for (line, time) in script.split(';').zip(1..) {
         let words = Vec::from_iter(line.split_whitespace());
         let [tid, cpu, flags @ .., from, to] = &words[..] else {
@@ -85,6 +96,24 @@ fn a_gap_cuts_each_thread_that_could_have_run_in_it_and_no_other() {
         stacks(script, &truncation(0, 4..=4), true),
         ["bc", "b", "abc"]
     );
+}
+
+#[test]
+fn a_gap_does_not_cut_a_thread_born_after_it_whatever_time_its_first_branch_has() {
+    // A header, the pid and the tid with their parents', and a time.
+    let fork = [kind::FORK, 32 << 16, 1, 1, 2, 1, 0, 0].map(u32::to_ne_bytes);
+    let record = Records::new([fork.as_flattened(), &[]])
+        .next()
+        .unwrap()
+        .unwrap();
+    let script = "2 0 call a20 b0; 2 0 call b20 c0; 2 0 call c20 d0";
+    for (birth, gaps) in [(0, 1), (2, 0)] {
+        let (mut tasks, chart) = (Tasks::default(), &mut Chart::default());
+        tasks.add(&record, birth);
+        let (_, Heard(heard)) = walk_among(&tasks, script, &truncation(0, 0..=1), true, chart);
+        let cuts = heard.iter().filter(|(_, name, _)| name == "[truncated]");
+        assert_eq!(cuts.count(), gaps, "{birth}");
+    }
 }
 
 #[test]

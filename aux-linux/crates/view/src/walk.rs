@@ -28,6 +28,7 @@ pub struct Thread {
     pub tid: u32,
     /// Its last branch: how many of all threads' came before it, and its time on perf's clock.
     pub last_seen: (u64, u64),
+    birth: u64,
     /// Why trace may be missing after that.
     pub gap: Option<Name>,
     /// Whether its trace last ended at a system call, or for another cause.
@@ -174,15 +175,20 @@ impl<'w> Walk<'w> {
             context.task.unwrap_or((u32::MAX, u32::MAX)),
         );
         self.branches += 1;
+        let thread = self.threads.entry(task.1).or_default();
+        let is_new = thread.last_seen.0 == 0;
+        if is_new {
+            thread.birth = stage.tasks.birth(task.1);
+        }
         let elapsed = match context.time.filter(|_| self.is_timed) {
             Some(time) => {
+                // perf can give a thread's first branch the time of the last thread on that CPU.
+                let time = time.max(thread.birth);
                 stage.time = time;
                 time.saturating_sub(*self.first_time.get_or_insert(time))
             }
             None => (self.branches - 1) * BRANCH_NANOS,
         };
-        let thread = self.threads.entry(task.1).or_default();
-        let is_new = thread.last_seen.0 == 0;
         let moment = Moment {
             tid: task.1,
             cpu: context.cpu,

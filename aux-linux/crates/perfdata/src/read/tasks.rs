@@ -24,6 +24,8 @@ const MOST_ANCESTORS: usize = 64;
 pub struct Tasks {
     /// Each thread's last.
     names: HashMap<u32, String>,
+    /// When each thread was forked, unless its id had been seen before.
+    births: HashMap<u32, u64>,
     /// When each thread last exited.
     exits: HashMap<u32, u64>,
     processes: HashMap<u32, Process>,
@@ -60,7 +62,7 @@ fn path_in(text: &[u8]) -> &Path {
 
 impl Tasks {
     /// Takes in any record, which has this `time`.
-    pub(super) fn add(&mut self, record: &Record, time: u64) {
+    pub fn add(&mut self, record: &Record, time: u64) {
         let (bytes, misc) = (record.slices()[0], record.header().misc);
         let after = |body: usize| bytes.get(HEADER + body..).unwrap_or_default();
         match record.body() {
@@ -74,6 +76,10 @@ impl Tasks {
                 }
             }
             Body::Fork(task) => {
+                // With that flag, the record describes a task that was running already.
+                if misc & MISC_EXEC == 0 && !self.names.contains_key(&task.tid) {
+                    self.births.entry(task.tid).or_insert(time);
+                }
                 if let Some(name) = self.names.get(&task.ptid).cloned() {
                     self.names.entry(task.tid).or_insert(name);
                 }
@@ -141,6 +147,11 @@ impl Tasks {
 
     pub fn name(&self, tid: u32) -> Option<&str> {
         self.names.get(&tid).map(String::as_str)
+    }
+
+    /// A time before which no thread had this id.
+    pub fn birth(&self, tid: u32) -> u64 {
+        self.births.get(&tid).copied().unwrap_or(0)
     }
 
     /// When the thread exited.
