@@ -24,6 +24,7 @@ mod plan;
 mod processes;
 mod reading;
 mod schedules;
+mod scope_rules;
 mod snapshots;
 mod systemd;
 mod takes;
