@@ -217,9 +217,10 @@ impl Recorder {
         self
     }
 
-    /// For a program that makes one recording and does nothing else: SIGQUIT too ends the recording, and SIGUSR2 takes a
-    /// snapshot or switches the output. Without privilege it also gets a share of the CPU that busy
-    /// threads cannot take: it starts two processes that share its memory, or has systemd move it to a cgroup of its own.
+    /// For a program that makes one recording and does nothing else: SIGQUIT too ends the recording,
+    /// and SIGUSR2 takes a snapshot or switches the output. Without privilege it also seeks a share
+    /// of the CPU apart from the traced threads. Under autogroup it starts two processes that share
+    /// its memory, and under systemd it moves to a cgroup of its own.
     pub fn owns_process(mut self, owns_process: bool) -> Self {
         self.owns_process = owns_process;
         self

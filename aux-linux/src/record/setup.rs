@@ -191,15 +191,15 @@ pub(super) fn start(
 
 /// Must come after the command is forked, which would inherit a new cgroup.
 fn favour(recorder: &Recorder, child: Option<&Child>, subjects: &Subjects) -> Favour {
+    if !recorder.owns_process {
+        return recorder.favour();
+    }
     let anchors = match child {
         Some(child) => vec![child.pid.as_raw_pid()],
         None if recorder.target.is_attached() => Vec::from_iter(subjects.processes()),
         None => Vec::new(),
     };
-    match recorder.owns_process {
-        true => recorder.favour().with_groups(&anchors),
-        false => recorder.favour(),
-    }
+    recorder.favour().with_groups(&anchors)
 }
 
 pub(super) fn refuse_conflicts(recorder: &Recorder, has_command: bool) -> Result<()> {

@@ -3,11 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use crate::cgroup::{MOUNT, has_cpu_controller};
+
 /// Whether a new session would get a share of its own.
 pub(crate) fn has_autogroup() -> bool {
     let cgroups = || fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     fs::read("/proc/sys/kernel/sched_autogroup_enabled").is_ok_and(|on| on == b"1\n")
-        && !is_under_cpu_controller(&cgroups(), Path::new("/sys/fs/cgroup"))
+        && !is_under_cpu_controller(&cgroups(), Path::new(MOUNT))
 }
 
 /// There sessions count for nothing. `cgroups` lists ours, a line for each hierarchy.
@@ -22,7 +24,7 @@ fn is_under_cpu_controller(cgroups: &str, mount: &Path) -> bool {
         let topmost = path.split('/').nth(1).unwrap_or("");
         ["", topmost]
             .iter()
-            .any(|name| mount.join(name).join("cpu.weight").exists())
+            .any(|name| has_cpu_controller(&mount.join(name)))
     })
 }
 

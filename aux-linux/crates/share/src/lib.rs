@@ -4,6 +4,7 @@
 #![allow(missing_docs, reason = "an internal crate")]
 
 mod autogroup;
+mod cgroup;
 mod class;
 mod crowd;
 mod deputy;

@@ -7,7 +7,8 @@ use std::{fs, thread};
 
 use rustix::process::geteuid;
 
-const MOUNT: &str = "/sys/fs/cgroup";
+use crate::cgroup::{MOUNT, has_cpu_controller};
+
 /// Ten times the default.
 const WEIGHT: &str = "1000";
 /// The longest that systemd may delay a recording.
@@ -132,10 +133,6 @@ impl Place {
 
 fn read(cgroup: &Path, file: &str) -> String {
     fs::read_to_string(cgroup.join(file)).unwrap_or_default()
-}
-
-fn has_cpu_controller(cgroup: &Path) -> bool {
-    cgroup.join("cpu.weight").exists()
 }
 
 /// From a container it is process 0, and our pid would mean another process to it.
