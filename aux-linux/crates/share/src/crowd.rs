@@ -1,4 +1,4 @@
-//! Whether threads queue for the CPUs that we may use.
+//! Whether threads queue for the CPUs that we may use, and for how long one has.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -12,8 +12,8 @@ const RECOUNT: Duration = Duration::from_millis(4);
 const OUR_THREADS: u32 = 3;
 
 pub(crate) struct Crowd {
-    loadavg: Option<File>,
-    room: u32,
+    loadavg: Figures,
+    room: u64,
     recount_at: Instant,
     is_there: bool,
 }
@@ -21,8 +21,8 @@ pub(crate) struct Crowd {
 impl Crowd {
     pub fn watch() -> Self {
         Self {
-            loadavg: File::open("/proc/loadavg").ok(),
-            room: sched_getaffinity(None).map_or(1, |cpus| cpus.count()) + OUR_THREADS,
+            loadavg: Figures::open("/proc/loadavg"),
+            room: (sched_getaffinity(None).map_or(1, |cpus| cpus.count()) + OUR_THREADS).into(),
             recount_at: Instant::now(),
             is_there: true,
         }
@@ -38,11 +38,38 @@ impl Crowd {
         self.is_there
     }
 
-    fn runnable(&self) -> Option<u32> {
+    fn runnable(&self) -> Option<u64> {
+        self.loadavg.read(3)
+    }
+}
+
+/// The time that one thread has spent waiting for a CPU.
+pub struct Queueing(Figures);
+
+impl Queueing {
+    pub fn of_this_thread() -> Self {
+        Self(Figures::open("/proc/thread-self/schedstat"))
+    }
+
+    /// Zero if the kernel does not count it.
+    pub fn total(&self) -> Duration {
+        Duration::from_nanos(self.0.read(1).unwrap_or(0))
+    }
+}
+
+/// A line of numbers that the kernel keeps up to date.
+struct Figures(Option<File>);
+
+impl Figures {
+    fn open(path: &str) -> Self {
+        Self(File::open(path).ok())
+    }
+
+    fn read(&self, place: usize) -> Option<u64> {
         let mut line = [0; 96];
-        let len = self.loadavg.as_ref()?.read_at(&mut line, 0).ok()?;
-        let (averages_and_count, _) = str::from_utf8(&line[..len]).ok()?.split_once('/')?;
-        averages_and_count.rsplit_once(' ')?.1.parse().ok()
+        let len = self.0.as_ref()?.read_at(&mut line, 0).ok()?;
+        let figure = line[..len].split(|byte| b" /".contains(byte)).nth(place)?;
+        str::from_utf8(figure).ok()?.parse().ok()
     }
 }
 
@@ -52,6 +79,19 @@ mod tests {
 
     use super::*;
 
+    fn figures(line: &str) -> Figures {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(line.as_bytes()).unwrap();
+        Figures(Some(file))
+    }
+
+    #[test]
+    fn the_wait_for_a_cpu_is_the_second_figure() {
+        let waited = Queueing(figures("130492043 1125316930 851\n")).total();
+        assert_eq!(waited, Duration::from_nanos(1_125_316_930));
+        assert_eq!(Queueing(Figures(None)).total(), Duration::ZERO);
+    }
+
     #[test]
     fn a_crowd_is_more_runnable_threads_than_there_is_room_for() {
         assert!(Crowd::watch().runnable() >= Some(1));
@@ -60,10 +100,8 @@ mod tests {
             ("0.00 0.00 0.00 6/9 4711\n", true),
             ("", true),
         ] {
-            let mut file = tempfile::tempfile().unwrap();
-            file.write_all(line.as_bytes()).unwrap();
             let mut crowd = Crowd {
-                loadavg: Some(file),
+                loadavg: figures(line),
                 room: 5,
                 ..Crowd::watch()
             };

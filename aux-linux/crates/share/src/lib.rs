@@ -15,6 +15,7 @@ mod scope;
 mod session;
 mod thread;
 
+pub use crowd::Queueing;
 pub use deputy::Deputy;
 pub use favour::Favour;
 pub use priority::Priority;

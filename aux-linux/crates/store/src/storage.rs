@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::time::{Duration, Instant};
 
-use aux_share::Deputy;
+use aux_share::{Deputy, Queueing};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, pwritev, writev};
@@ -37,6 +37,8 @@ pub(super) struct Storage {
     pub offset: u64,
     io: Io,
     route: Route,
+    /// Of the thread that writes the blocks.
+    queueing: Option<Queueing>,
     is_direct: bool,
     reserved: u64,
     gives_up: GivesUp,
@@ -55,6 +57,7 @@ impl Storage {
             offset: 0,
             io,
             route: Route::START,
+            queueing: None,
             is_direct: false,
             reserved: 0,
             gives_up,
@@ -93,11 +96,16 @@ impl Storage {
         if self.io != Io::Auto {
             return self.write_batch(blocks, self.io == Io::Direct);
         }
-        let (from, started) = (self.offset, Instant::now());
+        let (from, started, queued) = (self.offset, Instant::now(), self.queued());
         let direct = self.route.is_direct(from, is_behind);
         self.write_batch(blocks, direct)?;
-        (self.route).wrote(direct, self.offset - from, started.elapsed());
+        let queued = self.queued().saturating_sub(queued);
+        (self.route).wrote(direct, self.offset - from, started.elapsed(), queued);
         Ok(())
+    }
+
+    fn queued(&mut self) -> Duration {
+        (self.queueing.get_or_insert_with(Queueing::of_this_thread)).total()
     }
 
     fn write_batch(&mut self, blocks: &[Block], direct: bool) -> io::Result<()> {
