@@ -18,6 +18,7 @@ use std::process::ExitCode;
 const SUITES: &[(&str, fn())] = &[
     ("lab", lab::defaults),
     ("lab-rings", lab::small_rings),
+    ("lab-no-ptrace", lab::without_ptrace),
     ("lab-machines", lab::other_machines),
     ("lab-rate", lab::highest_rates),
     ("lab-cost", lab::costs),

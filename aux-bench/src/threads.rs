@@ -26,6 +26,7 @@ const OUR_RING: usize = 4 << 20;
 const PERFS_RING: usize = 128 << 10;
 /// The CPU time of all the threads together.
 const WORK: Duration = Duration::from_secs(4);
+const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 struct Workload {
@@ -190,12 +191,10 @@ pub fn run() {
             threads,
             megabytes_a_second,
         };
-        let alone = load
-            .run(OUR_RING, OUR_RING, || |_: &mut [Consumer]| thread::park())
-            .seconds;
         let trials = rounds(
-            3,
+            ROUNDS,
             [
+                &mut || load.run(OUR_RING, OUR_RING, || |_: &mut [Consumer]| thread::park()),
                 &mut || into_a_file(&|path| load.ours(path, Favour::RankInSessions)),
                 &mut || into_a_file(&|path| load.ours(path, Favour::Rank)),
                 &mut || into_a_file(&|path| load.like_perf(path, PERFS_RING)),
@@ -203,7 +202,8 @@ pub fn run() {
             ],
         );
         print!("| {megabytes_a_second} | {threads} |");
-        for rival in 0..4 {
+        let alone = median(trials.iter().map(|round| round[0].seconds));
+        for rival in 1..5 {
             let trials = trials.iter().map(|round| &round[rival]);
             let kept = |trial: &Trial| (1000 * trial.kept / trial.offered) as f64 / 10.0;
             let slowdown = median(trials.clone().map(|trial| trial.seconds)) / alone;

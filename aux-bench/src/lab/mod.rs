@@ -103,6 +103,21 @@ pub fn small_rings() {
     }
 }
 
+pub fn without_ptrace() {
+    Bench::PT.assert_rate();
+    let rings = ["4M", "512K", "128K"];
+    let lines = rings.map(|ring| format!("aux-linux record --lossless --no-ptrace -m,{ring}"));
+    let rivals = [0, 1, 2].map(|at| rival(rings[at], User::Unprivileged, &lines[at]));
+    head(&["Case", "Threads"], &rivals);
+    for setting in [Setting::Quiet, Setting::Busy, Setting::NoGroups] {
+        for threads in THREADS {
+            print!("| {} | {threads} |", setting.name());
+            let workload = format!("toil {threads} {}", WORK / 2);
+            row(Bench::PT, &rivals, setting, &workload);
+        }
+    }
+}
+
 pub fn other_machines() {
     let rivals = [OURS, PERF, RIVALS[5]];
     head(&["Machine", "MB/s", "Threads"], &rivals);

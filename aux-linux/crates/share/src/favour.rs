@@ -4,6 +4,8 @@ use rustix::process::{getpriority_process, setpriority_process};
 
 use crate::autogroup::has_autogroup;
 use crate::class::Scheduling;
+#[cfg(feature = "systemd")]
+use crate::scope;
 
 /// Fifteen steps of niceness weigh as much as 28 threads.
 const NICE_STEPS: i32 = 15;
@@ -23,28 +25,26 @@ pub enum Favour {
 impl Favour {
     /// Adds groups if rank is not enough. They take new processes or move this one, so the program
     /// must be ours. The recording lasts no longer than `anchors`, which stay where they are.
-    #[cfg_attr(not(feature = "systemd"), expect(unused_variables))]
     pub fn with_groups(self, anchors: &[i32]) -> Self {
-        if self != Self::Rank || is_told_to_yield() || may_outweigh() {
-            return self;
+        match self == Self::Rank && !may_outweigh() {
+            true => Self::best(Some(anchors)),
+            false => self,
         }
-        if has_autogroup() {
-            return Self::RankInSessions;
-        }
-        #[cfg(feature = "systemd")]
-        if crate::scope::enter(anchors) {
-            return Self::RankInScope;
-        }
-        self
     }
 
     /// What [`Self::with_groups`] would give a command's recorder that has no privilege.
     pub fn on_offer() -> Self {
+        Self::best(None)
+    }
+
+    /// Without `anchors` it only looks.
+    #[cfg_attr(not(feature = "systemd"), expect(unused_variables))]
+    fn best(anchors: Option<&[i32]>) -> Self {
         match () {
             () if is_told_to_yield() => Self::Rank,
             () if has_autogroup() => Self::RankInSessions,
             #[cfg(feature = "systemd")]
-            () if crate::scope::is_offered() => Self::RankInScope,
+            () if anchors.map_or_else(scope::is_offered, scope::enter) => Self::RankInScope,
             () => Self::Rank,
         }
     }
