@@ -80,8 +80,8 @@ fn where_a_cgroup_rules_out_groups_that_is_said_before_and_after() {
     let (recorded, after) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
     let undo = "echo -cpu >/sys/fs/cgroup/cgroup.subtree_control; umount /sys/fs/cgroup";
     guest.root(undo).ok();
-    before.says(&["none of its own"]);
-    after.says(&["a larger share of the CPU", "--lossless"]);
+    before.says(&["none of its own", "CAP_SYS_NICE"]);
+    after.says(&["a larger share of the CPU", "CAP_SYS_NICE", "--lossless"]);
     assert_eq!(recorded.assert_accounted().report["own_group"], false);
 }
 

@@ -72,7 +72,7 @@ impl Table {
         }
         let share = access.own_group.map_or_else(
             || {
-                "none of its own: many busy threads can crowd out a recorder with no privilege"
+                "none of its own: many busy threads can crowd out a recorder that has neither CAP_SYS_NICE nor `ulimit -e 35`"
                     .into()
             },
             |giver| format!("its own, through {giver}"),

@@ -132,6 +132,8 @@ pub(super) fn next_command(summary: &Summary) -> Option<String> {
 }
 
 fn remedies(summary: &Summary, hardware: &Hardware, args: &Args) -> Vec<String> {
+    /// A container's root seldom has it.
+    const AS_ROOT: &str = "root with CAP_SYS_NICE";
     let larger = |bytes: usize| format!("{}K", bytes as u64 * 4 / 1024);
     let mut flags = Vec::new();
     let overflowed = summary.count(GapKind::Truncated) + summary.count(GapKind::RingFull) > 0
@@ -142,7 +144,9 @@ fn remedies(summary: &Summary, hardware: &Hardware, args: &Args) -> Vec<String> 
             larger(args.staging as usize)
         ));
         if !hardware.real_time && !hardware.own_group {
-            flags.push("beside many busy threads, a larger share of the CPU (run as root)".into());
+            flags.push(format!(
+                "beside many busy threads, a larger share of the CPU ({AS_ROOT}, or `ulimit -e 35`)"
+            ));
         }
     } else if let Some(sink) = hardware.small_sink.filter(|_| overflowed) {
         flags.push(format!(
@@ -156,7 +160,7 @@ fn remedies(summary: &Summary, hardware: &Hardware, args: &Args) -> Vec<String> 
         } else if hardware.watermark_bytes as usize > hardware.aux_bytes / 4 {
             flags.push("--watermark 1/4".into());
         } else if !hardware.real_time {
-            flags.push("real-time priority (run as root, or raise `ulimit -r`)".into());
+            flags.push(format!("real-time priority ({AS_ROOT}, or `ulimit -r 1`)"));
         }
     }
     if summary.count(GapKind::LostRecords) > 0 {
