@@ -119,6 +119,8 @@ impl HardwareSession {
             return Ok(false);
         };
         let (before, started) = (self.drain.copier.sink.trace_bytes(), Instant::now());
+        // Under ptrace no thread runs on meanwhile, so to wait for a late warden loses nothing.
+        let patience = WATCHDOG * if group.warden().is_some() { 200 } else { 10 };
         carry_out(hold.stop(started), group);
         loop {
             std::thread::sleep(Duration::from_micros(100));
@@ -134,7 +136,7 @@ impl HardwareSession {
             if self.ending.is_some() || held && (flushed || waited > WATCHDOG) {
                 return Ok(true);
             }
-            if waited > 10 * WATCHDOG {
+            if waited > patience {
                 return Ok(flushed);
             }
         }
