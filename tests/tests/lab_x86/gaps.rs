@@ -79,19 +79,31 @@ fn threads_that_each_start_the_next_are_caught_or_said_to_be_missing() {
     guest
         .user(&format!("relay 300 >ready 2>&1 & {started}"))
         .ok();
+    // A thread that is forked as tracing starts keeps it off until an audit, so this looks again.
+    let [first, calm, later] = ["first", "calm", "later"].map(save_counters);
+    let untraced = |name| format!("$(awk '/^cpu/ {{ n += $4 }} END {{ print n }}' {name})");
+    let is_calm = format!("[ {} = {} ]", untraced("calm"), untraced("later"));
     let watch = format!(
-        "{}; usleep 5000; {}",
-        save_counters("calm"),
-        save_counters("later")
+        "{first}; cp first calm
+        for look in $(seq 100); do
+            [ $look = 1 ] || {calm}; usleep 5000; {later}; {is_calm} && break
+        done; true"
     );
+    guest.put("watch", watch.as_bytes());
     for _ in 0..8 {
-        let script = format!("RECORD -p $(pidof relay) -- sh -c '{watch}'");
-        let (recorded, _) = Recorded::unjudged(&mut guest, User::Unprivileged, &script, 0);
-        let [calm, later] = ["calm", "later"].map(|name| saved_counters(&mut guest, name));
+        let script = "RECORD -p $(pidof relay) -- sh watch";
+        let (recorded, _) = Recorded::unjudged(&mut guest, User::Unprivileged, script, 0);
+        let [first, calm, later] =
+            ["first", "calm", "later"].map(|name| saved_counters(&mut guest, name));
         guest.user("rm later").ok();
-        if !kinds(&recorded.report, "gaps").contains(&"unattached") {
-            assert_eq!(later.untraced(), calm.untraced());
-            assert!(later.traced() > calm.traced());
+        let gaps = kinds(&recorded.report, "gaps");
+        if !gaps.contains(&"unattached") {
+            assert_eq!(later.untraced(), calm.untraced(), "{gaps:?}");
+            assert!(later.traced() > calm.traced(), "{gaps:?}");
+            assert!(
+                later.untraced() == first.untraced() || gaps.contains(&"untraced"),
+                "a silent loss: {gaps:?}"
+            );
         }
     }
 }
