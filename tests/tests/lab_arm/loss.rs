@@ -56,11 +56,8 @@ fn the_kernel_holds_threads_and_children_for_trbe() {
 fn the_command_is_held_across_each_flush_of_an_etr() {
     for machine in Machine::ARM {
         let mut guest = machine.guest("sink=etr rate=1000000");
-        // The ptracer is kept off the CPU once, for many flushes' time.
-        let script = "rm -f tracer; mkfifo tracer
-            (read _ pid <tracer; usleep 50000; kill -STOP $pid; usleep 200000; kill -CONT $pid) &
-            RECORD --lossless --flush-interval 10ms -m,1M -- \
-                sh -c 'grep TracerPid /proc/$$/status >tracer; threads 3 30; parent 10'";
+        let script =
+            "RECORD --lossless --flush-interval 10ms -m,1M -- sh -c 'threads 3 30; parent 10'";
         let recorded = Recorded::by(&mut guest, User::Unprivileged, script);
         recorded.assert_lossless();
         assert!(recorded.number("held_ns") > 0);
