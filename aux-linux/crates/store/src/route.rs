@@ -38,7 +38,7 @@ impl Route {
         offset >= self.cached_until
     }
 
-    /// Of the time that it `took`, `queued` went on waiting for a CPU.
+    /// Of the time that a direct write `took`, `queued` went on waiting for a CPU.
     pub fn wrote(&mut self, direct: bool, bytes: u64, took: Duration, queued: Duration) {
         let average = |pace: &mut f32, time: Duration| {
             *pace += (time.as_secs_f32() - *pace * bytes as f32) / bytes.max(MEMORY) as f32;

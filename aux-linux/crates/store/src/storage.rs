@@ -96,10 +96,11 @@ impl Storage {
         if self.io != Io::Auto {
             return self.write_batch(blocks, self.io == Io::Direct);
         }
-        let (from, started, queued) = (self.offset, Instant::now(), self.queued());
+        let (from, started) = (self.offset, Instant::now());
         let direct = self.route.is_direct(from, is_behind);
+        let before = direct.then(|| self.queued());
         self.write_batch(blocks, direct)?;
-        let queued = self.queued().saturating_sub(queued);
+        let queued = before.map_or(Duration::ZERO, |it| self.queued().saturating_sub(it));
         (self.route).wrote(direct, self.offset - from, started.elapsed(), queued);
         Ok(())
     }
